@@ -1,5 +1,6 @@
 """Choosing among problems without breaking up a family, in a few bytes for each problem."""
 
+import json
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,14 +21,26 @@ def first_problems(problems: Sequence[Problem], limit: int | None) -> list[Probl
 
 
 def held_out(problems: Sequence[Problem], count: int) -> NDArray[np.bool_]:
-    """Which to hold out: whole families, at random but always the same, until there are `count`.
+    """Which to hold out: whole families, in the order of their hashes, until there are `count`.
 
-    At least one family is kept.
+    At least one family is kept. No hash depends on `count` or on other rows, so a new row moves at
+    most those at the boundary. Test and validation are taken in the same order, so a problem that
+    crosses into test comes from validation, and was not trained on.
     """
-    draws = (derive_seed("holdout", count, *problem.family_key) for problem in problems)
-    ranks = np.fromiter(draws, np.int64, len(problems))
+    ranks = np.fromiter(map(_rank, problems), np.int64, len(problems))
+    if ranks.min() == ranks.max():
+        # A task may keep no data, and tell its problems apart by id.
+        ranks = np.array([derive_seed("holdout", *problem.family_key) for problem in problems])
     last = min(count, len(ranks)) - 1
     return (ranks <= np.partition(ranks, last)[last]) & (ranks < ranks.max())
+
+
+def _rank(problem: Problem) -> int:
+    """From the family, or else what the prompt may show. An id may be only a row's number."""
+    if problem.family is not None:
+        return derive_seed("holdout", problem.family)
+    images = [image.digest or image.path for image in problem.images]
+    return derive_seed("holdout", json.dumps([dict(problem.data), images], sort_keys=True))
 
 
 def held_for_validation(train: Sequence[Problem]) -> NDArray[np.bool_]:

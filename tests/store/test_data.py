@@ -145,12 +145,40 @@ def test_families_stay_whole():
     assert held_out(problems, 15).sum() == 12
 
 
+@pytest.mark.parametrize("task", ["qa", "maze"])
+def test_adding_or_reordering_rows_moves_almost_no_others(task):
+    def splits(rows):
+        source = write_json_lines("rows.jsonl", rows)
+        divsearch.preprocess(task, source=source, holdout=0.2, overwrite=True)
+        return {
+            str(problem.data): split
+            for split in ("train", "validation", "test")
+            for problem in problems_in(f"data/{task}", split)
+        }
+
+    rows = [{"question": f"What is {i}?", "answer": "x"} for i in range(205)]
+    if task == "maze":
+        rows = [row | {"extra_info": {}} for row in authors_rows("train", 205)]
+    before, after = splits(rows[:200]), splits(rows[::-1])
+    assert splits(rows[199::-1]) == before
+    moves = [(split, after[key]) for key, split in before.items() if after[key] != split]
+    assert len(moves) <= 4
+    assert ("train", "test") not in moves
+
+
+@pytest.mark.parametrize("size", [2, 3, 5, 10, 60])
+def test_a_few_problems_are_still_split_by_the_share(size):
+    for data in (lambda i: {"text": i}, lambda i: {}):
+        problems = [Problem(id=str(i), data=data(i)) for i in range(size)]
+        assert held_out(problems, max(1, size // 5)).sum() == max(1, size // 5)
+
+
 def test_the_problems_of_each_split_never_move(mazes):
     found = [problems_hash(problems_in(mazes, split))[:12] for split in ("train", "test")]
     assert found == ["4c01365d20b0", "440aa0a7dfe4"]
     source = write_json_lines("mazes.jsonl", authors_rows("train", 20))
     divsearch.preprocess("maze", source=source, holdout=0.2)
-    assert [problem.id for problem in problems_in("data/maze", "test")] == ["2", "7", "11", "17"]
+    assert [problem.id for problem in problems_in("data/maze", "test")] == ["4", "6", "10", "19"]
 
 
 def test_nothing_is_replaced_without_overwrite_and_never_a_strangers_folder():
