@@ -83,6 +83,8 @@ def test_musiques_prompt_shows_each_paragraph_on_a_line_and_every_tag():
 
 
 def test_musiques_test_split_is_the_papers_300():
+    from datasets import Dataset
+
     hops = [2, 3, 4] * 110
     rows = [musique_row(f"{h}hop-{i}", range(h)) for i, h in enumerate(hops)]
     Path("up").mkdir()
@@ -92,13 +94,11 @@ def test_musiques_test_split_is_the_papers_300():
     assert Counter(name[0] for name in ids) == {"2": 100, "3": 100, "4": 100}
     assert sum(manifest["left_out"].values()) == 30
 
-    expected = []
-    for hop in "234":
-        bucket = [row["id"] for row in rows if row["id"][0] == hop]
-        random.Random(42).shuffle(bucket)
-        expected += bucket[:100]
-    random.Random(42).shuffle(expected)
-    assert ids == expected
+    def shuffled(names):
+        return list(Dataset.from_dict({"id": names}).shuffle(seed=42)["id"])
+
+    buckets = [[row["id"] for row in rows if row["id"][0] == hop] for hop in "234"]
+    assert ids == shuffled([name for bucket in buckets for name in shuffled(bucket)[:100]])
 
     for source, count, size in [("up", 0, 330), (dev, None, 330), (dev, 2, 6)]:
         options = {"task.test_per_hop": count}

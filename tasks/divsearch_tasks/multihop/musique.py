@@ -1,10 +1,10 @@
 """MuSiQue (Trivedi et al., 2022), with the VPO paper's reward."""
 
-import random
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any
 
+import numpy as np
 from pydantic import BaseModel, Field, NonNegativeInt
 
 from divsearch import (
@@ -178,9 +178,12 @@ def _stratified(problems: Sequence[Problem], count: int) -> Iterable[Problem | L
         by_hops.setdefault(len(problem.gold["supporting_indices_ordered"]), []).append(position)
     chosen: list[int] = []
     for hops in sorted(by_hops):
-        random.Random(PAPER_SEED).shuffle(by_hops[hops])
-        chosen += by_hops[hops][:count]
-    random.Random(PAPER_SEED).shuffle(chosen)
-    yield from (problems[position] for position in chosen)
+        chosen += _shuffled(by_hops[hops])[:count]
+    yield from (problems[position] for position in _shuffled(chosen))
     reason = f"beyond {count} test questions of each length (task.test_per_hop=0 keeps all)"
     yield from [LeftOut(reason)] * (len(problems) - len(chosen))
+
+
+def _shuffled(positions: Sequence[int]) -> list[int]:
+    """In the order that `datasets.Dataset.shuffle` gives."""
+    return [positions[i] for i in np.random.default_rng(PAPER_SEED).permutation(len(positions))]
