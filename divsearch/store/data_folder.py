@@ -21,6 +21,8 @@ from divsearch.store.sources.files import RowFile
 from divsearch.store.splits import check_unique_ids, held_for_validation
 
 MANIFEST = "manifest.json"
+PUBLISHED_SOURCES = {"tool": "toolrl", "rlla": "toolrl"}
+"""The task behind a `data_source`, where a published folder calls it something else."""
 
 
 class Manifest(Record):
@@ -173,4 +175,5 @@ def _data_source(file: Path) -> str:
             f"{file} has no manifest beside it, and its data_source column does not name one task.",
             f"Run `divsearch preprocess TASK --source {file.parent}`.",
         )
-    return sources.pop()
+    source = sources.pop()
+    return PUBLISHED_SOURCES.get(source, source)

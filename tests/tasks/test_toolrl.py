@@ -1,6 +1,7 @@
 import json
 import random
 from collections import Counter
+from pathlib import Path
 
 import pyarrow.parquet
 import pytest
@@ -145,6 +146,17 @@ def test_the_vpo_authors_layout_gives_the_same_problem():
     truth = {"tool_calls_json": f"[{WEATHER}, {CLOCK}]", "raw_gt": "", "num_tool_calls": 2}
     assert problem(truth) == problem(json.dumps(truth)) == TWO_CALLS
     assert problem({"tool_calls_json": "[]"}) == NO_CALL
+
+
+@pytest.mark.parametrize("data_source", ["tool", "rlla"])
+def test_a_published_folder_opens_as_it_is(data_source):
+    truth = {"tool_calls_json": f"[{WEATHER}]", "raw_gt": "", "num_tool_calls": 1}
+    theirs = row(truth) | {"data_source": data_source, "extra_info": {"index": 7}}
+    Path("theirs").mkdir()
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist([theirs]), "theirs/test.parquet")
+    replies = write_json_lines("replies.jsonl", [{"id": "7", "completion": calling(WEATHER)}])
+    result = divsearch.evaluate(data="theirs", completions=replies, metrics="pass@1")
+    assert result["metrics"]["pass@1"]["value"] == 1
 
 
 @pytest.mark.parametrize("truth", [calling("{broken"), {"tool_calls_json": "[{"}, None])
