@@ -1,5 +1,8 @@
+import hashlib
 import json
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 from pydantic import Field
@@ -13,6 +16,15 @@ from divsearch_tasks.unsolved import without_gold
 
 TrainSubset = Literal["primeintellect", "taco", "lcbv5"]
 TestSubset = Literal["lcbv5", "codeforces"]
+
+# The subset `primeintellect` puts these sentences around statements that `taco` has bare.
+WRAPPING = re.compile(
+    r"solve the following coding problem using the programming language python:"
+    r"|the input will be stdin and you should print your solution to stdout"
+    r"|write your solution by modifying this code:.*"
+    r"|now solve the problem and return the code",
+    re.DOTALL,
+)
 
 
 class DeepCoderTask(ContestTask):
@@ -49,13 +61,25 @@ class DeepCoderTask(ContestTask):
             cases = _calls(inputs, outputs) if function else _streams(inputs, outputs)
         except (TypeError, ValueError):
             return LeftOut("a function's tests are neither lists of arguments nor lines of JSON")
-        return contest_problem(
+        problem = contest_problem(
             problem_id,
             statement=statement,
             function=function or None,
             starter=row_field(row, "starter_code", str, "").rstrip(),
             cases=cases,
         )
+        if isinstance(problem, LeftOut):
+            return problem
+        return replace(problem, family=_fingerprint(statement))
+
+    def carve(
+        self, parts: Mapping[str, Sequence[Problem]], *, is_upstream: bool
+    ) -> Mapping[str, Iterable[Problem | LeftOut]]:
+        if "train" not in parts or len(parts) == 1:
+            return parts
+        held = {problem.family for name in parts.keys() - {"train"} for problem in parts[name]}
+        repeat = LeftOut("a training problem that a held-out split has too")
+        return {**parts, "train": (repeat if p.family in held else p for p in parts["train"])}
 
     def question_columns(self) -> list[str]:
         return ["problem"]
@@ -65,6 +89,12 @@ class DeepCoderTask(ContestTask):
             return self.read_row(row, problem_id)
         statement = row_field(row, "problem", str)
         return without_gold(problem_id, statement=statement, function=None, starter="")
+
+
+def _fingerprint(statement: str) -> str:
+    """The same for the copies of a problem, which are one family and so share a split."""
+    words = re.findall(r"[^\W_]+|[+*/<>=%]", WRAPPING.sub("", statement.lower()))
+    return hashlib.sha256(" ".join(words).encode()).hexdigest()[:16]
 
 
 def _tests(row: Mapping[str, Any]) -> tuple[str | None, list[Any], list[Any]]:

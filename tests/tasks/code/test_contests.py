@@ -159,6 +159,33 @@ def test_the_cap_on_tests_applies_to_training_only(cli):
     assert samples[1]["scores"] == [pytest.approx(39 / 40)]
 
 
+def test_deepcoders_copies_of_a_problem_never_straddle_a_split(cli):
+    wrapped = (
+        "Solve the following coding problem using the programming language python:\n\n{}\n\nThe "
+        "input will be stdin and you should print your solution to stdout\n\n\nNow solve the "
+        "problem and return the code."
+    )
+    files = {
+        "taco/train": ("{}", 60),
+        "primeintellect/train": (wrapped, 60),
+        "lcbv5/test": ("{}", 5),
+    }
+    for name, (form, count) in files.items():
+        Path("up", name).parent.mkdir(parents=True)
+        rows = [
+            {"problem": form.format(f"Print {n}."), "tests": [{"input": name, "output": str(n)}]}
+            for n in range(count)
+        ]
+        write_json_lines(f"up/{name}-0.jsonl", rows)
+    told = cli("preprocess", "deepcoder", "--source=up", "--out=data").stderr
+    splits = [
+        {problem.gold["tests"][0]["output"] for problem in problems_in("data", split)}
+        for split in ("train", "validation", "test")
+    ]
+    assert all(splits) and sum(map(len, splits)) == len(set().union(*splits)) == 60
+    assert "Left out 10 " in told
+
+
 CALLS = {"fn_name": "add", "inputs": [[1, 2], [5, 6]], "outputs": [[3], [11]]}
 
 
