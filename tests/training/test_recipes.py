@@ -121,6 +121,25 @@ def test_the_maze_recipe_has_the_papers_settings(resolve, method):
     assert flatten(config).items() >= published.items()
 
 
+@pytest.mark.parametrize("method", ["grpo", "mupo"])
+def test_the_mupo_recipe_has_the_released_scripts_settings(resolve, method):
+    published = {
+        "train.clip_low": 0.2,
+        "train.clip_high": 0.28,
+        "train.kl": 0,
+        "train.dynamic_sampling": True,
+        "train.overlong_tokens": 0,
+        "sampling.top_p": 0.99,
+    }
+    assert flatten(resolve("mupo", method, backend="local")["config"]).items() >= published.items()
+
+
+@pytest.mark.parametrize("name", ["mupo", "mupo-ablation"])
+def test_another_loss_brings_its_own_clips_to_a_mupo_recipe(resolve, name):
+    train = resolve(name, "mupo", backend="local", loss="gspo")["config"]["train"]
+    assert (train["clip_high"], train["dynamic_sampling"]) == (4e-4, False)
+
+
 def test_a_recipe_refuses_another_tasks_data(letters):
     with pytest.raises(divsearch.UsageError, match="holds the task 'letters', not 'maze'"):
         divsearch.train("vpo", data=letters, recipe="vpo-maze", dry_run=True)

@@ -1,4 +1,5 @@
-# The MUPO paper's ablations: its main run, on 5,000 problems.
+# The MUPO paper's ablations: its main run, on 5,000 problems. They compare losses, so the clips
+# and the filter are those of --loss, and not those of the paper's released 7B script.
 format: 1
 model: Qwen/Qwen2.5-VL-7B-Instruct
 task:
@@ -8,7 +9,7 @@ train:
   epochs: 2
   group_size: 15
   lr: 1.0e-6
-  # The paper leaves the rest unstated. They follow the settings of its released 7B script.
+  # The paper leaves the rest unstated. They follow that script.
   batch_size: 384
   updates: 3
   kl: 0.0
@@ -16,6 +17,7 @@ train:
   max_grad_norm: 1.0
 sampling:
   temperature: 1.0
+  top_p: 0.99
   max_tokens: 2048
   min_pixels: 262144
   max_pixels: 4194304
@@ -25,3 +27,4 @@ methods:
     embedder: {model: Qwen/Qwen3-Embedding-0.6B}
 eval:
   metrics: [acc@1, acc@4, maj@16]
+  sampling: {top_p: 1.0}
