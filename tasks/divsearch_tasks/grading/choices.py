@@ -2,8 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from itertools import pairwise
-from string import ascii_uppercase
 
 from divsearch_tasks.grading.numbers import NUMBER, first_number
 from divsearch_tasks.grading.statements import after_thinking, final_statement, last_of
@@ -14,7 +12,6 @@ Options = Mapping[str, str]
 MAX_LENGTH = 600
 """Of one statement or sentence that is searched for an option's text."""
 
-LABEL = re.compile(r"(?<![A-Za-z0-9])\(?([A-I])[.:)]")
 STYLED = re.compile(r"\\(?:text\w{0,2}|math\w{2,3}) ?\{([^{}]*+)\}")
 MARKUP = re.compile(r"\\(?:left|right)\b|\\[()\[\] ,;!]|[*`$\"]")
 IRRATIONAL = re.compile(r"√|π|\\sqrt|\\pi")
@@ -32,23 +29,12 @@ NAMED = re.compile(
 BRACKETED = re.compile(r"\(([A-Z])\)")
 SENTENCES = re.compile(r"\n++|(?<=[.!?])\s++")
 WORDS = re.compile(r"\d++(?:\.\d++)?|[^\W\d]++|[-+/^<>=√π]")
+ONLY_WORDS = re.compile(r"(?:[A-Za-z\u4e00-\u9fff,'’\s]|(?<=[A-Za-z]{3})-(?=[A-Za-z]{3}))++")
+VARIABLES = re.compile(r"(?!(?i:no|on|up|in)$)(?:[A-Za-z]{0,2}|[b-df-hj-np-tv-z]++)")
 YES_OR_NO = re.compile(r"\b(?:yes|no)\b", re.IGNORECASE)
 OPENS_WITH_YES_OR_NO = re.compile(
     r"\W*+(yes|no)\b(?!\W{0,3}(?:(?:and|or)\W{1,3})?(?:yes|no)\b)", re.I
 )
-
-
-def options_in(text: str) -> dict[str, str]:
-    """The last run of `A. … B. …`, `(A) … (B) …` or `A: … B: …`, if the text has one."""
-    runs: list[list[re.Match[str]]] = []
-    for label in LABEL.finditer(text):
-        if label[1] == "A":
-            runs.append([label])
-        elif runs and label[1] == ascii_uppercase[len(runs[-1])]:
-            runs[-1].append(label)
-    run = last_of(run for run in runs if len(run) > 1) or []
-    ends = [after.start() for _, after in pairwise(run)] + [len(text)]
-    return {a[1]: text[a.end() : end].strip(" \n,;") for a, end in zip(run, ends, strict=False)}
 
 
 def read_choice(reply: str, options: Options, *, several: bool = False) -> str | None:
@@ -82,7 +68,7 @@ def _letters(text: str, options: Options, *, is_prose: bool) -> set[str] | None:
     if len(words) == 1 and words[0].upper() in options:
         return {words[0].upper()}
     if equal := {letter for letter, own in options.items() if words and _words(own) == words}:
-        return equal
+        return {min(equal)} if len({options[letter] for letter in equal}) == 1 else equal
     bracketed = set(BRACKETED.findall(text)) & options.keys()
     opening = OPENING.match(text)
     if opening and not (is_prose and text[opening.end() : opening.end() + 1] not in ".:"):
@@ -132,6 +118,18 @@ def _bare(text: str) -> str:
 
 def _words(text: str) -> list[str]:
     return WORDS.findall(_bare(text).lower())
+
+
+def as_words(answer: str) -> str | None:
+    """An answer's letters, if it is only words. To a maths checker `no` and `on` are one product.
+
+    Two letters, or lower-case ones with no vowel, are taken for variables, as in `xy` and `mgh`.
+    """
+    text = _bare(answer).strip(" .。")
+    letters = "".join(filter(str.isalpha, text))
+    if not ONLY_WORDS.fullmatch(text) or VARIABLES.fullmatch(letters):
+        return None
+    return letters.lower()
 
 
 def read_yes_or_no(reply: str) -> str | None:

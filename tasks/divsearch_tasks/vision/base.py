@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from pydantic import PrivateAttr
 
 from divsearch import FieldError, Judge, LeftOut, Message, Problem, Prompting, Rewards
+from divsearch_tasks.grading.choices import as_words
 from divsearch_tasks.grading.statements import after_thinking, last_box
 from divsearch_tasks.maths.checked import COMPONENTS, WEIGHTS, CheckedTask
 from divsearch_tasks.pictured import with_pictures
@@ -105,11 +106,18 @@ class VisionTask(CheckedTask):
         return [failures.get((problem.id, answer), own) for (problem, answer), own in pairs]
 
     def score(self, problem: Problem, answer: str) -> Rewards:
-        stated, gold = self._stated(problem, answer), problem.gold["answer"]
-        is_right = stated == gold
-        if stated is not None and problem.data["form"] == "maths":
-            is_right = self._checker().equal(gold, stated, self.rounded_to)
-        return self.with_correctness(answer, is_right)
+        stated = self._stated(problem, answer)
+        return self.with_correctness(answer, stated is not None and self._is_gold(problem, stated))
+
+    def _is_gold(self, problem: Problem, stated: str) -> bool:
+        gold, options = problem.gold["answer"], problem.data["options"]
+        if problem.data["form"] != "maths":
+            # A question may list its right option twice.
+            text = options.get(gold)
+            return stated == gold or (bool(text) and options.get(stated) == text)
+        if words := as_words(gold):
+            return as_words(stated) == words
+        return self._checker().equal(gold, stated, self.rounded_to)
 
     def with_correctness(self, answer: str, correctness: float) -> Rewards:
         thought, _, rest = answer.partition("</think>")
@@ -121,9 +129,9 @@ class VisionTask(CheckedTask):
 
     def canonical(self, problem: Problem, answer: str) -> str | None:
         stated = self._stated(problem, answer)
-        return (
-            self._checker().form(stated) if stated and problem.data["form"] == "maths" else stated
-        )
+        if stated and problem.data["form"] == "maths":
+            return as_words(stated) or self._checker().form(stated)
+        return stated
 
     def _stated(self, problem: Problem, answer: str) -> str | None:
         return read_form(answer, problem.data) or self._extracted.get((problem.id, answer))

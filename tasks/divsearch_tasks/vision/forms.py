@@ -14,7 +14,7 @@ from divsearch_tasks.maths.answers import read_answer
 Form = Literal["choice", "choices", "yes-no", "integer", "decimal", "list", "maths", "text"]
 
 LIST = re.compile(r"\[([^\[\]]*+)\]")
-LETTERS = re.compile(r"\(?[A-I]\)?(?:[, ]+\(?[A-I]\)?)*")
+LETTERS = re.compile(r"\(?[A-I]\)?(?:[,\s]+\(?[A-I]\)?)*")
 BOLD_NUMBER = re.compile(r"\*\*([^*\d\n]{0,12}\d[^*\n:]{0,20})\*\*(?!:)")
 LARGEST = 10**300
 WANTED: dict[Form, str] = {

@@ -22,7 +22,7 @@ class HallusionBenchTask(VisionTask):
 
     def upstream(self) -> Upstream:
         return Upstream(
-            hub_id="lmms-lab/HallusionBench",
+            hub_id="lmms-lab-encoder/HallusionBench",
             files={"test": ["data/image-*.parquet", "data/non_image-*.parquet"]},
             other_layouts=[{"test": ["HallusionBench.json"]}, {"test": ["HallusionBench.tsv"]}],
             picture_folders=["hallusion_bench"],
@@ -44,6 +44,10 @@ class HallusionBenchTask(VisionTask):
             family=f"{kind}_{set_id}",
             columns={"index": "_".join(keys), "category": category, "l2-category": kind},
         )
+
+    def export_reply(self, problem: Problem, reply: str) -> str | None:
+        """VLMEvalKit drops questions with no image. Given one, it would count it as a figure."""
+        return reply if problem.images else None
 
     def family_scores(
         self, family: Sequence[Problem], chances: Sequence[float]

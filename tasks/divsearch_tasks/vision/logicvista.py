@@ -20,9 +20,9 @@ class LogicVistaTask(VisionTask):
         )
 
     def item(self, row: Row) -> Item | LeftOut:
-        question, skills = row_field(row, "question", str), texts_of(row, "skill")
-        if "answer" in row and not text_of(row, "answer"):
+        if "answer" in row and not text_of(row, "answer"):  # v1_382, whose question is blank too.
             return LeftOut("the answer is blank")
+        question, skills = row_field(row, "question", str), texts_of(row, "skill")
         answer = row_field(row, "answer", str).strip()
         is_lettered = letters_of(answer.upper())
         return Item(

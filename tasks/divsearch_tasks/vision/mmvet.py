@@ -21,7 +21,7 @@ class MMVetTask(VisionTask):
 
     def upstream(self) -> Upstream:
         return Upstream(
-            hub_id="lmms-lab/MMVet",
+            hub_id="lmms-lab-encoder/MMVet",
             files={"test": ["data/test-*.parquet"]},
             other_layouts=[{"test": ["mm-vet.json"]}, {"test": ["MMVet.tsv"]}],
         )

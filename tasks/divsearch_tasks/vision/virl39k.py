@@ -1,14 +1,16 @@
 """ViRL39K (Wang et al., 2025), on which the MUPO paper trains."""
 
 import hashlib
+import json
 from collections.abc import Iterable, Mapping, Sequence
 
 from pydantic import NonNegativeInt, PositiveInt
 
 from divsearch import LeftOut, Problem, Upstream, UsageError, row_field
+from divsearch_tasks.grading.choices import as_words
 from divsearch_tasks.grading.statements import last_box
 from divsearch_tasks.vision.base import VisionTask
-from divsearch_tasks.vision.forms import letters_of
+from divsearch_tasks.vision.forms import Form, letters_of
 from divsearch_tasks.vision.rows import Item, Row, inline_options, pictures, text_of
 
 PAPERS_VALIDATION = 1000
@@ -34,10 +36,12 @@ class Virl39kTask(VisionTask):
         answer = last_box(written) or last_box(written + "}") or written.replace("\\boxed{}", "")
         if not answer:
             return LeftOut("the answer's box is empty")
-        letters = letters_of(answer)
+        form: Form = "yes-no" if as_words(answer) in ("yes", "no") else "maths"
+        if letters := letters_of(answer):
+            form = "choice" if len(letters) == 1 else "choices"
         return Item(
             question=question,
-            form="maths" if not letters else "choice" if len(letters) == 1 else "choices",
+            form=form,
             options=inline_options(question) if letters else {},
             answer=letters or answer,
             images=pictures(row),
@@ -47,7 +51,8 @@ class Virl39kTask(VisionTask):
     def carve(
         self, parts: Mapping[str, Sequence[Problem]], *, is_upstream: bool
     ) -> Mapping[str, Iterable[Problem | LeftOut]]:
-        """Both come from one fixed order, so every subset has the same validation split."""
+        """Both come from one order by content, so every subset has the same validation split, and
+        a repeated problem stays on one side of it."""
         train = parts.get("train", ())
         held = min(PAPERS_VALIDATION, len(train) // 10)
         held = 0 if "validation" in parts else held
@@ -58,9 +63,18 @@ class Virl39kTask(VisionTask):
                 f"subset of {self.subset or 0:,}.",
                 "Lower task.subset or task.validation_size, or prepare a file with --split train.",
             )
-        order = sorted(range(len(train)), key=lambda row: hashlib.sha256(b"%d" % row).digest())
+        ranks = list(map(_fingerprint, train))
+        order = sorted(range(len(train)), key=ranks.__getitem__)
+        while 0 < held < len(order) and ranks[order[held]] == ranks[order[held - 1]]:
+            held -= 1
         chosen = {"train": order[held:][: self.subset], "validation": order[:held]}
         return {
             **parts,
             **{name: map(train.__getitem__, sorted(rows)) for name, rows in chosen.items() if rows},
         }
+
+
+def _fingerprint(problem: Problem) -> bytes:
+    question = problem.data["question"].replace("<image>", " ").split()
+    images = [image.digest or image.path for image in problem.images]
+    return hashlib.sha256(json.dumps([question, images]).encode()).digest()

@@ -4,10 +4,12 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 
-from divsearch import FieldError, Problem, Upstream, row_field
-from divsearch_tasks.grading.choices import options_in
+from divsearch import FieldError, LeftOut, Problem, Upstream, row_field
 from divsearch_tasks.vision.base import VisionTask
+from divsearch_tasks.vision.forms import read_form
+from divsearch_tasks.vision.options import options_in
 from divsearch_tasks.vision.rows import (
+    LETTERS,
     Item,
     Row,
     option_columns,
@@ -34,18 +36,22 @@ class WeMathTask(VisionTask):
             other_layouts=[{"test": ["testmini.json"]}, {"test": ["WeMath.tsv"]}],
         )
 
-    def item(self, row: Row) -> Item:
+    def item(self, row: Row) -> Item | LeftOut:
         question, key = row_field(row, "question", str), row_field(row, "key", str).strip()
         if not (found := KEY.fullmatch(key)):
             raise FieldError("key", f"is {key!r:.40}, and not like 2steps_1 or 3steps_multi")
         options = option_columns(row) or options_in(row_field(row, "option", str))
+        if not options:
+            raise FieldError("option", "has no lettered options, such as `A. 1; B. 2`")
+        if (answer := right_letter(row, dict.fromkeys(LETTERS, ""))) not in options:
+            return LeftOut("the answer is the letter of no option")
         family, concept = row_field(row, "id", str), text_of(row, "knowledge concept")
         return Item(
             question=question,
             text=with_options(question, options),
             form="choice",
             options=options,
-            answer=right_letter(row, options),
+            answer=answer,
             images=pictures(row),
             categories={"step": key, "concept": concept},
             family=f"{found['steps']}/{family}",
@@ -59,6 +65,11 @@ class WeMathTask(VisionTask):
                 "knowledge concept": concept,
             },
         )
+
+    def export_reply(self, problem: Problem, reply: str) -> str:
+        """With no judge, VLMEvalKit takes the first character after the last `Answer`."""
+        letter = read_form(reply, problem.data)
+        return f"{reply}\n\nAnswer: {letter}" if letter else reply.strip() or "No answer."
 
     def family_scores(
         self, family: Sequence[Problem], chances: Sequence[float]

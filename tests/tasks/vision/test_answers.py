@@ -1,7 +1,8 @@
 import pytest
 
-from divsearch_tasks.grading.choices import options_in, read_choice, read_yes_or_no
+from divsearch_tasks.grading.choices import as_words, read_choice, read_yes_or_no
 from divsearch_tasks.vision.forms import read_form
+from divsearch_tasks.vision.options import options_in
 
 ANIMALS = {"A": "a red fox", "B": "a dark red fox", "C": "A and B", "D": "None"}
 AMOUNTS = {"A": "6 cm", "B": r"$\frac{1}{4}$", "C": "1:3", "D": r"6\sqrt{2}"}
@@ -65,6 +66,35 @@ def test_yes_and_no_are_whole_words(reply, word):
 )
 def test_options_are_found_in_a_question(text):
     assert options_in(text) == {"A": "x", "B": "y"}
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("A. ①;B．②;C. ③", {"A": "①", "B": "②", "C": "③"}),
+        ("（A）x；（B）y", {"A": "x", "B": "y"}),
+        ("A、x；Ｂ：y", {"A": "x", "B": "y"}),
+        ("A. Yes;B. Both;C. No.; F. None", {"A": "Yes", "B": "Both", "C": "No.", "F": "None"}),
+        ("A. To B.; B. To A.; C. To D.", {"A": "To B.", "B": "To A.", "C": "To D."}),
+        ("A. B; B. C; C. A", {"A": "B", "B": "C", "C": "A"}),
+        ("A. 1;B. 2 C. 3; D. 4 E. 5", {"A": "1", "B": "2", "C": "3", "D": "4", "E": "5"}),
+        ("A. 1;B 2;C. 3", {"A": "1", "B": "2", "C": "3"}),
+        ("A. 1;C. 3;B. 2", {"A": "1", "B": "2", "C": "3"}),
+        ("A: Hi.\nB: Hello.\nWho? (A) Al (B) Bo", {"A": "Al", "B": "Bo"}),
+        ("Join A to C. Is it long?", {}),
+    ],
+)  # fmt: skip
+def test_options_are_found_however_a_published_set_spells_them(text, options):
+    assert options_in(text) == options
+
+
+@pytest.mark.parametrize(
+    ("answer", "words"),
+    [("No", "no"), (r"\text{Top-left}.", "topleft"), ("C, A, B", "cab"), ("红色", "红色"),
+     ("xy", None), ("AB", None), ("mgh", None), ("a-b", None), (r"\pi", None), ("2 cats", None)],
+)  # fmt: skip
+def test_words_are_told_from_products_of_variables(answer, words):
+    assert as_words(answer) == words
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pyarrow.parquet
 import pytest
 
 import divsearch
-from tests.support.benchmarks import BENCHMARKS, ILLUSION, PNG, VERSE, VET, WE
+from tests.support.benchmarks import BENCHMARKS, ILLUSION, LOGIC, PNG, VERSE, VET, WE
 from tests.support.fixtures import json_lines, write_json_lines
 from tests.support.prepared import problems_in
 from tests.support.servers import chat, for_samples, judging, refusal
@@ -179,6 +179,44 @@ def test_predictions_export_with_vlmevalkits_columns_and_stay_text():
     wanted = {"index": 7, "answer": "B", "A": "1", "B": "2", "ID": "2steps_1", "key": "2steps_1"}
     assert cells.items() >= wanted.items()
     assert (cells["prediction"], row[-1].data_type) == ("=1+1  B", "s")
+
+
+@pytest.mark.parametrize(
+    ("task", "good", "bad"),
+    [
+        ("logicvista", LOGIC, {"question": "", "answer": ""}),
+        ("wemath", WE | {"option": "A. 1;B. 2"}, {"answer": "E"}),
+    ],
+)
+def test_a_published_row_that_has_no_right_answer_is_left_out_and_counted(task, good, bad):
+    manifest = prepare(task, [good, good | bad])
+    assert (manifest["splits"], sum(manifest["left_out"].values())) == ({"test": 1}, 1)
+
+
+@pytest.mark.parametrize("task", ["virl39k", "mathvision"])
+def test_a_gold_in_words_is_not_a_product_of_its_letters(task):
+    cases = {"No": (r"\text{no}", "on"), "east": ("East", "seat"), "xy": ("yx", "x")}
+    prepare(task, [{"question": gold, "answer": gold} for gold in cases])
+    scored([[f"\\boxed{{{answer}}}" for answer in own] for own in cases.values()])
+    assert [line["solved"][0] for line in json_lines("e/samples.jsonl")] == [True, False] * 3
+
+
+def test_an_option_that_is_listed_twice_is_right_under_either_letter():
+    row = {"question": "?", "choices": ["4", "5", "5"], "answer": "5", "answer_type": "text"}
+    prepare("mathvista", [row])
+    scored([[f"\\boxed{{{answer}}}" for answer in "ABC5"]])
+    assert [line["solved"][0] for line in json_lines("e/samples.jsonl")] == [False, *[True] * 3]
+
+
+def test_virl39k_keeps_a_repeated_problem_on_one_side_of_the_split():
+    rows = [{"question": f"Is it {n % 20}?", "answer": "\\boxed{No}"} for n in range(60)]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), "39Krelease.parquet")
+    divsearch.preprocess("virl39k", source=".", options={"task.validation_size": 10})
+    train, validation = (
+        {problem.data["question"] for problem in problems_in("data/virl39k", split)}
+        for split in ("train", "validation")
+    )
+    assert (len(train), len(validation), train & validation) == (17, 3, set())
 
 
 def test_geometry3k_tests_on_its_validation_and_test_problems():
