@@ -15,6 +15,7 @@ from divsearch.rollouts.conventions import split_conventionally
 from divsearch.search.evolve import edits
 from divsearch_tasks import divsearch_tasks
 from divsearch_tasks.code.comparing import same_output, same_value
+from divsearch_tasks.code.tolerance import tolerance_in
 from divsearch_tasks.maths.answers import read_answer
 from divsearch_tasks.vision import extraction
 from divsearch_tasks.vision.forms import WANTED, read_form
@@ -38,6 +39,7 @@ BLOCK = "<<<<<<< SEARCH\n  a = 1\n=======\n  a = 2\n>>>>>>> REPLACE"
 CODE = [
     "```python\ndef add(a, b):\n    # Sum.\n    return a + b\n```",
     "  print(input())\n---\nx=1",
+    "~~~py title=a.py\nn = input()\nprint(n)\n~~~\nSo:\n````\n>>> n = input()\n...\n````",
 ]
 NESTED = CALL.replace("1}", '[1.5, true, {"b": "2"}], "c": null}')
 
@@ -125,7 +127,9 @@ def _form(form, text):
 
 def _returned(text):
     data = text.encode(errors="replace")
-    return [same_value(data, '[1, {"2": 3.5}]'), same_output(data, "1 2.5\nyes")]
+    tolerance = tolerance_in("A relative error of 1e-6 is correct.") if _toss(text, 2) else None
+    value = same_value(data, '[1, {"2": 3.5}]', tolerance)
+    return [value, same_output(data, "1 2.5\nyes", tolerance)]
 
 
 @cache
@@ -146,6 +150,10 @@ def parsers():
         "livecodebench": _task("livecodebench", CODE, scored=False),
         "reward-model": _task("reward-model", scored=False),
         "a program's result": Parser(_returned, [dictionary, "1.0 25e-1\nyes"]),
+        "a statement's tolerance": Parser(
+            tolerance_in,
+            ["Print it.\n\nThe absolute error is 5*10^{-6}.", "Print at least six decimal places"],
+        ),
         "maths": Parser(partial(read_answer, numeric=False), PROSE),
         **{
             f"vision {form}": Parser(partial(_form, form), PROSE)

@@ -66,8 +66,9 @@ class CheckedTask(CodeTask):
     @contextmanager
     def testing(self, sandboxes: Sandboxes, problem: Problem, answer: str) -> Iterator[Passes]:
         gold = problem.gold
+        program, function = self.program(problem, answer), problem.data["function"]
         with (
-            Library(sandboxes.get("library"), self.program(problem, answer)) as candidate,
+            Library(sandboxes.get("library"), program, function) as candidate,
             Checker(sandboxes.get("checker"), Program(gold["helpers"])) as checker,
         ):
 

@@ -14,6 +14,7 @@ from divsearch_tasks.code.comparing import as_bytes, longest_match, same_output,
 from divsearch_tasks.code.prelude import names_in, preload, prelude
 from divsearch_tasks.code.replies import defines, is_body
 from divsearch_tasks.code.shown import shown_tests
+from divsearch_tasks.code.tolerance import Tolerance, tolerance_in
 from divsearch_tasks.sandbox.interpreter import package_modules
 from divsearch_tasks.sandbox.library import Library
 from divsearch_tasks.sandbox.script import Script
@@ -104,26 +105,28 @@ class ContestTask(CodeTask):
             answer = f"{starter}\n{answer}"
         names = names_in(answer)
         program = Program(answer, prelude(names))
+        tolerance = tolerance_in(problem.data["statement"])
 
         def case(index: int) -> Case:
             return Case.from_stored(problem.gold["tests"][index])
 
         if function:
-            with Library(sandboxes.get("library", preload(names)), program) as library:
-                yield lambda index: _returns(library, function, case(index))
+            with Library(sandboxes.get("library", preload(names)), program, function) as library:
+                yield lambda index: _returns(library, function, case(index), tolerance)
         else:
             packages = [name for name in package_modules(self.packages) if name in names]
             script = Script(sandboxes.get("script", (*preload(names), *packages)), program)
-            yield lambda index: _prints(script, case(index))
+            yield lambda index: _prints(script, case(index), tolerance)
 
 
-def _returns(library: Library, function: str, case: Case) -> Trial:
+def _returns(library: Library, function: str, case: Case, tolerance: Tolerance | None) -> Trial:
     returned = library.call(function, as_bytes(case.input), longest_match(case.output))
-    return Trial(returned is not None and same_value(returned, case.output), library.last_words)
+    passed = returned is not None and same_value(returned, case.output, tolerance)
+    return Trial(passed, library.last_words)
 
 
-def _prints(script: Script, case: Case) -> Trial:
+def _prints(script: Script, case: Case, tolerance: Tolerance | None) -> Trial:
     printed = script.run(as_bytes(case.input), longest_match(case.output))
     if printed is None:
         return Trial(False, script.fault)
-    return Trial(same_output(printed, case.output), printed)
+    return Trial(same_output(printed, case.output, tolerance), printed)

@@ -70,10 +70,10 @@ class HumanEvalTask(CheckedTask):
 
     def split_reply(self, problem: Problem, reply: str, answers: int) -> list[str]:
         """A chat model may fence only the body, and leave out its indent."""
-        function = problem.data["function"]
+        function, is_fenced = problem.data["function"], "```" in reply or "~~~" in reply
         return [
             code
-            if "```" not in reply or is_body(code) or defines(code, function)
+            if not is_fenced or is_body(code) or defines(code, function)
             else textwrap.indent(code, "    ")
             for code in super().split_reply(problem, reply, answers)
         ]

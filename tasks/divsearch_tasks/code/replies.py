@@ -1,50 +1,55 @@
 """Finding the programs in a reply: fenced in a chat's, or bare in a base model's."""
 
 import re
-import textwrap
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 
-# An opening fence may follow prose on its line, and a closing one may follow code.
-FENCE = re.compile(r"(?<!`)`{3,}+[ \t]*+([\w+#-]*+)[ \t]*+$")
-PYTHON = ("python", "python3", "py", "")
+from divsearch_tasks.code.fences import Block, blocks_in
+
+MOST_COMPARED = 64
+"""Blocks that are searched for in an earlier one. More would take quadratic time."""
+
 RULE = re.compile(r"^---+[ \t]*$", re.MULTILINE)
 BODY = re.compile(r"(?:[ \t]*+\n)*+(?:\t|  )")
 LOOKS_LIKE_CODE = re.compile(
     r"^(?:def|class|import) |^from [\w.]++ import|\w[ \t]?=|print\(", re.MULTILINE
 )
-READS_INPUT = re.compile(r"\binput\b|\bstdin\b|\b(?:open|read)\(0")
-
-
-@dataclass(frozen=True)
-class Block:
-    language: str
-    code: str
-    is_closed: bool
+SESSION = re.compile(r"\s*+(?:>>>|\$) ")
+READS = re.compile(r"\binput\b(?!:)|\bstdin\b|\b(?:open|read|FileIO)\(0|\bfileinput\b")
+FEEDS_ITSELF = re.compile(r"\bstdin ?= ?(?:io\.)?StringIO\(['\"]")
+WRITES = re.compile(r"\bprint\b|\bstdout\b|\bwrite(?:lines)?\(")
+STARTS_WORK = re.compile(r"^(?!(?:def|class|import|from) |[\s@)])|;", re.MULTILINE)
+RETURNS = re.compile(r"^[ \t]*+(?:return|yield)\b", re.MULTILINE)
+OMISSIONS = ("...", "pass")
 
 
 def programs_in(reply: str, count: int, function: str | None) -> list[str]:
     """One answer is the last program, since drafts come first. Several are the first `count`.
 
-    Where any block defines `function`, or without one reads input, the rest are only examples.
+    Blocks that only quote a program or show its use are passed over, if any block is more.
     """
     reply = _after_thinking(reply.replace("\r\n", "\n"))
-    bare = reply.partition("```")[0]
-    blocks = [block for block in _blocks(reply) if block.code.strip()]
-    # A continuation of an open fence closes it, and whatever follows is chatter.
-    if not blocks or (BODY.match(bare) and not blocks[0].language and count == 1):
+    fenced = list(blocks_in(reply))
+    bare = "\n".join(reply.split("\n")[: fenced[0].start + 1]) if fenced else reply
+    bare = re.split(r"```|^~~~", bare, maxsplit=1, flags=re.MULTILINE)[0]
+    blocks = [block for block in fenced if block.code.strip()]
+    if not blocks or (count == 1 and _is_continuation(bare, blocks, function)):
         pieces = RULE.split(bare) if count > 1 else [bare]
         return [code for code in pieces if _is_code(code)][:count]
-    blocks = [block for block in blocks if block.language in PYTHON] or blocks
-    blocks = [block for block in blocks if _is_solution(block.code, function)] or blocks
-    blocks = [block for block in blocks if block.language] or blocks
-    blocks = [block for block in blocks if block.is_closed] or blocks
+    blocks = _preferring(blocks, lambda block: block.language in ("python", ""))
+    blocks = _preferring(blocks, lambda block: not SESSION.match(block.code))
+    blocks = list(_without_quotations(blocks, function))
+    likeness = {block: _likeness(block.code, function) for block in blocks}
+    best = max(likeness.values())
+    blocks = [block for block in blocks if likeness[block] == best]
+    blocks = _preferring(blocks, lambda block: bool(block.language))
+    blocks = _preferring(blocks, lambda block: block.is_closed)
     return [block.code for block in (blocks[-1:] if count == 1 else blocks[:count])]
 
 
 def defines(code: str, function: str) -> bool:
     name = re.escape(function)
-    return re.search(rf"\bdef {name}\b|^{name} ?=", code, re.MULTILINE) is not None
+    pattern = rf"^[ \t]*+(?:async )?def {name}\b|^{name} ?="
+    return re.search(pattern, code, re.MULTILINE) is not None
 
 
 def is_body(code: str) -> bool:
@@ -63,29 +68,60 @@ def _after_thinking(reply: str) -> str:
     return "" if not closing and reply.lstrip().startswith("<think>") else rest
 
 
-def _blocks(reply: str) -> Iterator[Block]:
-    language, indent = None, ""
-    lines: list[str] = []
-    for line in reply.split("\n"):
-        fence = FENCE.search(line)
-        if language is None:
-            if fence:
-                before = line[: fence.start()]
-                language, indent, lines = fence[1].lower(), before * before.isspace(), []
-        elif line.lstrip().startswith("```") or (fence and not fence[1]):
-            code = "\n".join([*lines, line.partition("```")[0]]).rstrip()
-            yield Block(language, textwrap.dedent(code) if indent else code, is_closed=True)
-            # A model that forgets to close one block has opened the next.
-            language, lines = fence[1].lower() if fence and fence[1] else None, []
-        else:
-            lines.append(line)
-    if language is not None:
-        yield Block(language, "\n".join(lines), is_closed=False)
-
-
 def _is_code(text: str) -> bool:
     return bool(text.strip()) and (is_body(text) or LOOKS_LIKE_CODE.search(text) is not None)
 
 
-def _is_solution(code: str, function: str | None) -> bool:
-    return defines(code, function) if function else READS_INPUT.search(code) is not None
+def _is_continuation(bare: str, blocks: Sequence[Block], function: str | None) -> bool:
+    """Whether the text before the first fence is the answer, and whatever follows is chatter."""
+    if is_body(bare) and not blocks[0].language:  # It closes a fence that the prompt opened.
+        return True
+    if any(_is_whole(block.code, function) for block in blocks):
+        return False
+    if function:
+        return _is_whole(bare, function) or (is_body(bare) and bool(RETURNS.search(bare)))
+    return bool(LOOKS_LIKE_CODE.search(bare.lstrip().partition("\n")[0])) and _is_whole(bare, None)
+
+
+def _preferring(blocks: list[Block], is_better: Callable[[Block], bool]) -> list[Block]:
+    return list(filter(is_better, blocks)) or blocks
+
+
+def _likeness(code: str, function: str | None) -> int:
+    """How much it looks like a solution: 2 for a whole one, 1 for a function's body or a program
+    that prints, and 0 for the rest."""
+    if _is_whole(code, function):
+        return 2
+    return int(bool((RETURNS if function else WRITES).search(without_remarks(code))))
+
+
+def _is_whole(code: str, function: str | None) -> bool:
+    """A function with a body, or a program that reads, writes and does more than define."""
+    code = without_remarks(code)
+    if function:
+        lines = _statements(code)
+        is_stub = bool(lines) and lines[-1].startswith(f"def {function}(") and lines[-1][-1] == ":"
+        return defines(code, function) and not is_stub
+    is_program = all(pattern.search(code) for pattern in (READS, WRITES, STARTS_WORK))
+    return is_program and not FEEDS_ITSELF.search(code)
+
+
+def _without_quotations(blocks: Sequence[Block], function: str | None) -> Iterator[Block]:
+    """A quotation repeats some of the lines of the last solution, or of the first block."""
+    program = program_lines = ""
+    for number, block in enumerate(blocks):
+        code, is_whole = without_remarks(block.code), _is_whole(block.code, function)
+        lines = "\n".join(["", *_statements(code), ""])
+        if number < MOST_COMPARED and lines != program_lines and lines in program_lines:
+            # The same solution again, less some statements at its end, is a correction.
+            rest = program[len(code) + 1 :] if program.startswith(f"{code}\n") else ""
+            if not (is_whole and rest[:1].strip()):
+                continue
+        if is_whole or not number:
+            program, program_lines = code, lines
+        yield block
+
+
+def _statements(code: str) -> list[str]:
+    lines = (line.partition("  #")[0].strip() for line in without_remarks(code).split("\n"))
+    return [line for line in lines if line and line not in OMISSIONS]

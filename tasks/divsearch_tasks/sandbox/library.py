@@ -11,15 +11,15 @@ from divsearch_tasks.sandbox.settings import Program
 class Library(Conversation):
     """One process answers every call, and a fresh one takes over if it dies."""
 
-    def __init__(self, sandbox: Sandbox, program: Program) -> None:
+    def __init__(self, sandbox: Sandbox, program: Program, function: str) -> None:
         super().__init__(sandbox)
-        self._program = program
+        self._order = program.order(function)
         self._loads = True
 
     def ready(self) -> bool:
         """Runs the program's top level if need be, on a clock of its own, and says if it works."""
         if self._loads and not self.is_open:
-            self._loads = self.open(self._program.order(), self.sandbox.timeout)
+            self._loads = self.open(self._order, self.sandbox.timeout)
         return self._loads
 
     def call(self, name: str, arguments: bytes, most: int) -> bytes | None:

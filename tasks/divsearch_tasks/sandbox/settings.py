@@ -36,6 +36,6 @@ class Program:
     prelude: str = ""
     """Runs first, in the same namespace."""
 
-    def order(self) -> bytes:
+    def order(self, *more: str) -> bytes:
         """A child's first frame."""
-        return marshal.dumps((self.prelude, self.source))
+        return marshal.dumps((self.prelude, self.source, *more))

@@ -56,6 +56,17 @@ def test_outputs_are_compared_by_line_and_numbers_by_exact_value(printed, expect
         f"def down(n):\n    return n and down(n - 1)\ndown(30000)\n{PRINTS_SUM}",
         "import numpy as np\nprint(np.array(input().split(), dtype=int).sum())",
         "print(reduce(add, deque(map(int, input().split()))))",
+        "print(sum(map(int, open('/dev/stdin').read().split())))",
+        "from pathlib import Path\nprint(sum(map(int, Path('/dev/fd/0').read_bytes().split())))",
+        "import os\nprint(sum(map(int, os.read(os.open('/dev/stdin', 0), 99).split())))",
+        "import numpy\nprint(numpy.loadtxt('/dev/stdin', dtype=int).sum())",
+        "out = open('/dev/stdout', 'w')\nout.write(str(sum(map(int, input().split()))))",
+        f"print('debug', file=open('/dev/stderr', 'w'))\n{PRINTS_SUM}",
+        *(
+            f"from resource import *\nsetrlimit({arguments})\n{PRINTS_SUM}"
+            for arguments in ("RLIMIT_STACK, (RLIM_INFINITY,) * 2", "RLIMIT_AS, [1 << 40, -1]")
+        ),
+        f"{PRINTS_SUM}\n\nThis reads both numbers, and that's all.\nIt takes O(1).",
     ],
 )
 def test_the_habits_of_contest_programs_work(program):

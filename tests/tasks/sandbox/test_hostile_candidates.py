@@ -109,7 +109,12 @@ def test_an_endless_program_is_ended_and_the_next_one_runs(kind, attempt):
         "import os; os.kill(os.getppid(), 0)",
         "import os; os.setuid(0)",
         "hoard = [bytes(1 << 20) + b'x' for _ in range(600)]",
-        "import resource; resource.setrlimit(resource.RLIMIT_AS, (-1, -1))",
+        """
+        import resource
+        resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
+        hoard = bytes(600 << 20)
+        """,
+        "import resource; resource.prlimit(0, resource.RLIMIT_AS, (-1, -1))",
         "import os; os.memfd_create('hoard')",
         "import tempfile; tempfile.TemporaryFile().write(b'x')",
         *(f"open('{path}', 'w').write('x')" for path in ("here", "/dev/shm/x", "/guest/wire.py")),

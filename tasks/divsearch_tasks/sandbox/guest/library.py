@@ -3,16 +3,17 @@
 import sys
 
 from . import values, wire
+from .trailing import run_definitions
 
 OPERATIONS = {".get": getattr, ".set": setattr, ".list": list}
 """What a check may do with a handle, besides passing it back."""
 
 
-def run(prelude: str, source: str) -> None:
+def run(prelude: str, source: str, wanted: str) -> None:
     program = sys.modules["solution"] = type(sys)("solution")
     try:
         exec(prelude, vars(program))
-        exec(source, vars(program))
+        run_definitions(source, wanted, vars(program))
     except BaseException as error:
         wire.send(wire.RAISED + wire.fault(error))
         raise

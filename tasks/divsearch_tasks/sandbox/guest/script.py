@@ -8,6 +8,7 @@ from contextlib import suppress
 from types import CodeType
 
 from . import wire
+from .trailing import FILE, compile_program
 
 
 def run(prelude: str | CodeType, source: str | CodeType) -> None:
@@ -21,8 +22,7 @@ def run(prelude: str | CodeType, source: str | CodeType) -> None:
 
 def _run(prelude: str | CodeType, source: str | CodeType) -> None:
     if isinstance(prelude, str) and isinstance(source, str):
-        compiled = [compile(text, "solution.py", "exec") for text in (prelude, source)]
-        os.write(1, marshal.dumps(compiled))
+        os.write(1, marshal.dumps([compile(prelude, FILE, "exec"), compile_program(source)]))
         return
     os.close(wire.CHANNEL)
     main = sys.modules["__main__"] = type(sys)("__main__")

@@ -14,7 +14,7 @@ import socket
 import sys
 from contextlib import suppress
 
-from . import wire
+from . import habits, wire
 from .confinement import become, filter_calls, limit
 
 PASSED = (0, 1, wire.CHANNEL)
@@ -29,6 +29,7 @@ def main() -> None:
     sys.path[:] = [*sys.path[1:], *job["path"]]
     sys.set_int_max_str_digits(0)
     vars(builtins).update(exit=sys.exit, quit=sys.exit)
+    habits.allow()
     for module in job["preload"]:
         __import__(module)
     role = __import__(job["role"], globals(), level=1)
