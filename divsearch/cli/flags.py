@@ -1,9 +1,14 @@
 """The flags that several commands share."""
 
+from collections import Counter
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
+from typer.core import TyperCommand, TyperOption
+
+from divsearch.cli.output import working
+from divsearch.core.errors import UsageError
 
 COMMON = "Common options"
 
@@ -77,3 +82,18 @@ Evaluated = Annotated[
 Suite = Annotated[
     str | None, Option(metavar="NAME", help="All of a paper's data sets at once: mupo.")
 ]
+
+
+class Command(TyperCommand):
+    """Refuses a one-value flag that is given twice, of which the last would win in silence."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for flag, count in Counter(given).items():
+            if count > 1 and isinstance(flag, TyperOption) and not (flag.multiple or flag.is_flag):
+                with working():
+                    raise UsageError(
+                        f"{flag.opts[0]} takes one value, and is given {count} times.",
+                        "Give it once.",
+                    )
+        return super().parse_args(ctx, args)

@@ -18,6 +18,7 @@ from divsearch.cli import (
     train,
     warmup,
 )
+from divsearch.cli.flags import Command
 
 app = typer.Typer(
     add_completion=False,
@@ -25,16 +26,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(demo.demo)
-app.command()(preprocess.preprocess)
-app.command()(warmup.warmup)
-app.command()(train.train)
-app.command("eval")(evaluate.evaluate)
-app.command()(solve.solve)
-app.command()(compare.compare)
-app.command()(report.report)
+app.command(cls=Command)(demo.demo)
+app.command(cls=Command)(preprocess.preprocess)
+app.command(cls=Command)(warmup.warmup)
+app.command(cls=Command)(train.train)
+app.command("eval", cls=Command)(evaluate.evaluate)
+app.command(cls=Command)(solve.solve)
+app.command(cls=Command)(compare.compare)
+app.command(cls=Command)(report.report)
 app.add_typer(plugins.app, name="plugins")
-app.command()(doctor.doctor)
+app.command(cls=Command)(doctor.doctor)
 
 
 def _print_version(wanted: bool) -> None:

@@ -14,7 +14,7 @@ OFFLINE = "HF_HUB_OFFLINE"
 app = typer.Typer(help="List, start and check plugins.", no_args_is_help=True)
 
 
-@app.command("list")
+@app.command("list", cls=flags.Command)
 def list_(plugins: flags.Plugins = None, as_json: flags.Json = False) -> None:
     """List every task, weight sampler, estimator, search strategy and embedder."""
     with working():
@@ -34,7 +34,7 @@ def list_(plugins: flags.Plugins = None, as_json: flags.Json = False) -> None:
         show(plugins_table(listed))
 
 
-@app.command()
+@app.command(cls=flags.Command)
 def new(
     name: Annotated[str, typer.Argument(metavar="NAME", help="Of the package, such as my-method.")],
     kind: Annotated[
@@ -55,7 +55,7 @@ def new(
         print_json(written)
 
 
-@app.command()
+@app.command(cls=flags.Command)
 def check(
     name: Annotated[
         str | None, typer.Argument(metavar="[NAME]", help="A plugin or a package. By default, all.")

@@ -5,8 +5,10 @@ import sys
 from pathlib import Path
 
 import pytest
+import typer
 import yaml
 
+from divsearch.cli.main import app
 from tests.support.fixtures import BRIEF_WARMUP, LETTERS, SMALL_MAZES, sets, write_json_lines
 from tests.support.tiny_models import save_tiny_model
 
@@ -151,3 +153,19 @@ def test_a_hub_model_that_cannot_be_had_gets_one_message(mazes):
     assert done.returncode == 2
     assert done.stderr.startswith("Error: The model 'no/such' was not found")
     assert len(done.stderr.splitlines()) == 1
+
+
+def test_every_one_value_flag_is_refused_when_given_twice(cli):
+    root = typer.main.get_command(app)
+    commands = {(name,): command for name, command in root.commands.items()}
+    commands |= {
+        ("plugins", name): own for name, own in commands.pop(("plugins",)).commands.items()
+    }
+    tried = set()
+    for words, command in commands.items():
+        for flag in command.params:
+            if flag.param_type_name == "option" and not (flag.multiple or flag.is_flag):
+                said = cli(*words, flag.opts[0], "1", f"{flag.opts[0]}=2", status=2).stderr
+                assert f"{flag.opts[0]} takes one value" in said
+                tried.add((words[0], flag.opts[0]))
+    assert {("train", "--data"), ("train", "--method"), ("eval", "--seed")} <= tried
