@@ -29,8 +29,11 @@ def preprocess(
         ),
     ] = None,
     reward: Annotated[
-        str | None,
-        Option(metavar="FILE.py:FUNCTION", help="For qa: a function that scores an answer."),
+        list[str] | None,
+        Option(
+            metavar="FILE.py:FUNCTION",
+            help="For qa: a function that scores an answer. Repeatable.",
+        ),
     ] = None,
     out: flags.Out = None,
     assignments: flags.Set = None,

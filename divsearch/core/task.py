@@ -160,6 +160,16 @@ class Task(Plugin):
     def solved(self, problem: Problem, rewards: Rewards) -> bool:
         return all(value >= 1 for value in rewards.values())
 
+    @property
+    def defines_solved(self) -> bool:
+        """Whether `solved` is the task's own notion. The default rule is only a guess at one."""
+        return type(self).solved is not Task.solved
+
+    @property
+    def visibility_hint(self) -> str | None:
+        """For a search that may see no component: how the user can show it some, as a clause."""
+        return None
+
     def canonical(self, problem: Problem, answer: str) -> str | None:
         """Text that is equal for answers which count as the same. None makes it unparsed."""
         return " ".join(answer.split())

@@ -104,7 +104,7 @@ def plan_search(
     fewest = min(map(len, stored.values())) if stored else options.n
     pool_size = fewest * answers if fewest else None
     metrics = resolve_metrics(options, section(sections, "search"), registry, pool_size)
-    _check_metrics(metrics, problems, is_stored=bool(stored))
+    _check_metrics(metrics, task, problems, is_stored=bool(stored))
     largest = max((metric.k for metric in metrics if metric.source == INDEPENDENT), default=0)
     if pool_size and largest > pool_size:
         raise _beyond_the_pool(largest, answers, pool_size, stored)
@@ -149,7 +149,7 @@ def plan_search(
 
 
 def _check_metrics(
-    metrics: Sequence[Metric], problems: Sequence[Problem], *, is_stored: bool
+    metrics: Sequence[Metric], task: Task, problems: Sequence[Problem], *, is_stored: bool
 ) -> None:
     for metric in metrics:
         if is_stored and metric.source != INDEPENDENT:
@@ -160,7 +160,12 @@ def _check_metrics(
             )
     for strategy in {metric.strategy.name: metric.strategy for metric in metrics}.values():
         for problem in problems:
-            strategy.check_problem(problem)
+            try:
+                strategy.check_problem(problem)
+            except UsageError as error:
+                if task.visibility_hint and not problem.visible_weights_D.any():
+                    raise UsageError(error.cause, f"{task.visibility_hint}. {error.fix}") from error
+                raise
 
 
 def _problems(

@@ -55,10 +55,11 @@ class Verifier:
             )
         blind = next((p for p in problems if not p.visible_weights_D.any()), None)
         if self.name == "visible" and blind:
+            hint = self._task.visibility_hint
             raise UsageError(
                 f"search.verifier is visible, and no reward of problem '{blind.id}' can be "
                 "computed without gold.",
-                f"{others} or log-prob, or use maj@k.",
+                f"{hint}. Or use maj@k." if hint else f"{others} or log-prob, or use maj@k.",
             )
 
     def load(self, *, trust_code: bool) -> None:
@@ -121,5 +122,7 @@ class Verifier:
 
 def _mean_probabilities(pool: Pool) -> np.ndarray:
     """The geometric mean over a reply's tokens, which its answers share."""
-    means_G = [np.nan if own is None or not len(own) else own.mean() for own in pool.log_probs]
+    means_G = [
+        np.nan if own is None else own.mean() if len(own) else -np.inf for own in pool.log_probs
+    ]
     return np.exp(means_G).reshape(-1, 1).repeat(pool.prompting.answers, axis=1)

@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
+
+from jinja2 import TemplateError
 
 from divsearch.core.errors import UsageError, describe
 from divsearch.core.messages import Message, TextPart, as_text_chat, images_in
@@ -15,7 +18,7 @@ if TYPE_CHECKING:
 NEVER = -100.0
 """The logit bias by which vLLM bans a token."""
 ZERO_WIDTH_SPACE = "\u200b"
-REPLY_MARK = "DIVSEARCH-REPLY"
+MARK = "DIVSEARCH-TEXT"
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,8 @@ class Chat:
         self, prompts: Sequence[Sequence[Message]], sampling: Sampling
     ) -> list[list[int]]:
         """One with pictures is a `PicturedPrompt`."""
+        if any(each[0].role == "system" for each in prompts) and not self._shows_system_turns:
+            prompts = list(map(_system_in_first_turn, prompts))
         if self.vision is None:
             if any(map(images_in, prompts)):
                 raise ValueError("a model that reads text alone was given a picture")
@@ -51,6 +56,18 @@ class Chat:
         encoded = self._encode_chats([self._typed_chat(each) for each in prompts], sampling)
         pairs = zip(encoded, prompts, strict=True)
         return [self._with_pictures(tokens, messages, sampling) for tokens, messages in pairs]
+
+    @cached_property
+    def _shows_system_turns(self) -> bool:
+        """Some templates refuse one, as Gemma 2's does, and some leave it out in silence."""
+        turns = [Message("system", MARK), Message("user", "?")]
+        chat = self._typed_chat(turns) if self.vision else as_text_chat(turns)
+        try:
+            return not self.tokenizer.chat_template or MARK in self.tokenizer.apply_chat_template(
+                chat, tokenize=False
+            )
+        except TemplateError:
+            return False
 
     def _typed_chat(self, messages: Sequence[Message]) -> list[dict[str, Any]]:
         marks = self.tokenizer.convert_ids_to_tokens(list(self.banned_ids))
@@ -119,12 +136,19 @@ class Chat:
         return encoded["input_ids"]
 
 
+def _system_in_first_turn(messages: Sequence[Message]) -> Sequence[Message]:
+    if [message.role for message in messages[:2]] != ["system", "user"]:
+        return messages
+    system, user, *rest = messages
+    return [Message("user", [*system.parts, TextPart("\n\n"), *user.parts]), *rest]
+
+
 def _end_of_turn(tokenizer: Any) -> int | None:
     """The special token that the chat template puts after a reply."""
     if not tokenizer.chat_template:
         return None
-    turns = [{"role": "user", "content": "?"}, {"role": "assistant", "content": REPLY_MARK}]
-    ending = tokenizer.apply_chat_template(turns, tokenize=False).partition(REPLY_MARK)[2]
+    turns = [{"role": "user", "content": "?"}, {"role": "assistant", "content": MARK}]
+    ending = tokenizer.apply_chat_template(turns, tokenize=False).partition(MARK)[2]
     special = {i for i, token in tokenizer.added_tokens_decoder.items() if token.special}
     tokens = tokenizer.encode(ending, add_special_tokens=False)
     return next((token for token in tokens if token in special), None)

@@ -115,13 +115,16 @@ class Registry:
                 options[key] = self.build(inner_kind, inner, f"{prefix}.{key}")
             elif (member_kind := listed_kind(field)) and key in options:
                 options[key] = self._build_each(member_kind, options[key], f"{prefix}.{key}")
-            elif FileFunction in (field.annotation, *get_args(field.annotation)) and isinstance(
-                options.get(key), str
-            ):
+            elif FileFunction in (field.annotation, *get_args(field.annotation)) and key in options:
                 options[key] = self._function(options[key], f"{prefix}.{key}")
         return build_options(plugin, options, prefix)
 
-    def _function(self, text: str, option: str) -> FileFunction:
+    def _function(self, text: object, option: str) -> object:
+        """The function that text names, or those that a list does. Validation judges the rest."""
+        if isinstance(text, list | tuple):
+            return tuple(self._function(each, option) for each in text)
+        if not isinstance(text, str):
+            return text
         path, name = FileFunction.split(text)
         if path.name not in self._modules:
             raise UsageError(

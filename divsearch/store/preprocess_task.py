@@ -37,13 +37,13 @@ def preprocess_task(
     source: str | Path | None = None,
     split: str | None = None,
     holdout: float | None = None,
-    reward: str | None = None,
+    rewards: Sequence[str] = (),
     out: str | Path | None = None,
     options: Mapping[str, Any] | None = None,
     plugins: Sequence[str | Path] = (),
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    registry, built = _build_task(task, as_tree(options), plugins, reward)
+    registry, built = _build_task(task, as_tree(options), plugins, rewards)
     wanted = _wanted(split, holdout)
     folder = Path(out) if out else home() / "data" / task
     with claimed(folder):
@@ -51,7 +51,7 @@ def preprocess_task(
         inputs = [source and local_path(source)[0]]
         check_destination(folder, overwrite=overwrite, is_ours=is_ours, inputs=inputs)
         found = find_source(source, built.upstream(), wanted)
-        manifest = _prepare(folder, built, found, wanted, holdout, reward, registry)
+        manifest = _prepare(folder, built, found, wanted, holdout, rewards, registry)
     counts = ", ".join(f"{count:,} {name}" for name, count in manifest.splits.items())
     say(f"Prepared {task} in {folder}: {counts}.")
     if found and not found.is_upstream and split is None and list(manifest.splits) == ["test"]:
@@ -65,7 +65,7 @@ def _prepare(
     found: Source | None,
     wanted: Wanted,
     holdout: float | None,
-    reward: str | None,
+    rewards: Sequence[str],
     registry: Registry,
 ) -> Manifest:
     left_out: Counter[str] = Counter()
@@ -88,9 +88,9 @@ def _prepare(
         for name, problems in splits.items():
             check_unique_ids(problems, f"the {name} split")
         splits = _complete(splits, holdout)
-        if reward is not None:
+        if rewards:
             first = next(iter(splits.values()))[0]
-            say(f"With {reward}, {first.describe_components()}.")
+            say(f"With {' and '.join(rewards)}, {first.describe_components()}.")
         manifest = Manifest(
             task=task.spec(),
             splits={name: len(problems) for name, problems in splits.items()},
@@ -112,19 +112,19 @@ def _prepare(
 
 
 def _build_task(
-    name: str, settings: Mapping[str, Any], plugins: Sequence[str | Path], reward: str | None
+    name: str, settings: Mapping[str, Any], plugins: Sequence[str | Path], rewards: Sequence[str]
 ) -> tuple[Registry, Task]:
     """A reward's file is one more plugin file, so it travels and is trusted as they are."""
-    if reward is not None:
-        plugins = [*plugins, FileFunction.split(reward)[0]]
+    plugins = [*plugins, *(FileFunction.split(reward)[0] for reward in rewards)]
     registry = Registry(gather_plugin_files(plugins))
     fields = registry.find(Task, name).model_fields
-    if reward is not None and "reward" not in fields:
+    if rewards and "reward" not in fields:
         raise UsageError(
             f"The task '{name}' has its own reward, and takes no --reward.",
             "Use the task qa for a reward of your own.",
         )
     check_keys(settings, {"task": fields})
+    reward = list(rewards) if len(rewards) > 1 else next(iter(rewards), None)
     spec = given(reward=reward) | section(settings, "task") | {"name": name}
     return registry, registry.build(Task, spec, "task")
 

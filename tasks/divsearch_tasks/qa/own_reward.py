@@ -1,7 +1,8 @@
-"""Calling the function that `--reward` names, and holding it to its components."""
+"""Calling the functions that `--reward` names, and holding them to their components."""
 
 import copy
 import inspect
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from divsearch import FileFunction, UsageError
-from divsearch_tasks.qa.foreign_rewards import call_as_trl, call_as_verl, trainer_of
+from divsearch_tasks.qa.foreign_rewards import VERL_SCORE, call_as_trl, call_as_verl, trainer_of
 
 UNNAMED = "reward"
-"""The component of a function that returns a bare number."""
+"""The component of a lone function that returns a bare number."""
 FORM = 'Write it like `def score(answer, row): return {"correct": 1.0, "brief": 0.5}`.'
 
 
@@ -41,6 +42,8 @@ class OwnReward:
     function: FileFunction
     question_column: str
     answer_column: str
+    label: str | None = None
+    """Among several functions, the component of one that returns a bare number."""
 
     @cached_property
     def trainer(self) -> str | None:
@@ -60,10 +63,10 @@ class OwnReward:
                 f"The reward {self.function.name} cannot take an answer and a row ({error}).", FORM
             ) from error
 
-    def components(self, answer: str, row: Mapping[str, Any]) -> list[str]:
-        """The names that it returns for this row. A fault shows now, and not in training."""
+    def trial(self, answer: str, row: Mapping[str, Any]) -> dict[str, float]:
+        """`values`, in such a way that a fault shows now, and not in training."""
         try:
-            return list(self._values(answer, row))
+            return self.values(answer, row)
         except UsageError:
             raise
         except Exception as error:
@@ -73,16 +76,6 @@ class OwnReward:
                 f"It must score any text. The row's columns are {', '.join(row)}.",
             ) from error
 
-    def score(self, answer: str, row: Mapping[str, Any], names: Sequence[str]) -> dict[str, float]:
-        values = self._values(answer, row)
-        if values.keys() != set(names):
-            raise UsageError(
-                f"The reward {self.function.name} returned {', '.join(values)} for the answer "
-                f"{answer!r:.60}, and the problem's components are {', '.join(names)}.",
-                "Return every component for every answer. After renaming one, preprocess again.",
-            )
-        return values
-
     def _call(self, answer: str, row: Mapping[str, Any]) -> Any:
         call = self.function.call
         if self.trainer == "trl":
@@ -91,10 +84,12 @@ class OwnReward:
             return call_as_verl(call, answer, row, self.answer_column)
         return call(answer, row)
 
-    def _values(self, answer: str, row: Mapping[str, Any]) -> dict[str, float]:
+    def values(self, answer: str, row: Mapping[str, Any]) -> dict[str, float]:
         # A copy, so that a function which changes its row cannot move a later answer's score.
         result = self._call(answer, AnyCase(copy.deepcopy(row)))
-        values = result if isinstance(result, Mapping) else {UNNAMED: result}
+        if self.label and self.trainer == "verl" and isinstance(result, Mapping):
+            result = result.get(VERL_SCORE, result)  # Its whole reward, and the rest are its parts.
+        values = result if isinstance(result, Mapping) else {self.label or UNNAMED: result}
         if not values or not all(
             isinstance(name, str) and isinstance(value, float | Real | np.bool_)
             for name, value in values.items()
@@ -105,3 +100,55 @@ class OwnReward:
                 FORM,
             )
         return {name: float(value) for name, value in values.items()}
+
+
+class OwnRewards:
+    """Every `--reward`, as one function of an answer and its row."""
+
+    def __init__(self, functions: Sequence[FileFunction], question: str, answer: str) -> None:
+        self.each = [
+            OwnReward(function, question, answer, label)
+            for function, label in zip(functions, _labels(functions), strict=True)
+        ]
+
+    def components(self, answer: str, row: Mapping[str, Any]) -> list[str]:
+        return list(self._merged([reward.trial(answer, row) for reward in self.each]))
+
+    def score(
+        self, answer: str, reply: str, row: Mapping[str, Any], names: Sequence[str]
+    ) -> dict[str, float]:
+        """A function from another trainer finds the answer in the `reply` itself."""
+        values = self._merged([r.values(reply if r.trainer else answer, row) for r in self.each])
+        if values.keys() != set(names):
+            functions = " and ".join(reward.function.name for reward in self.each)
+            raise UsageError(
+                f"The reward {functions} returned {', '.join(values)} for the answer "
+                f"{answer!r:.60}, and the problem's components are {', '.join(names)}.",
+                "Return every component for every answer. After renaming one, preprocess again.",
+            )
+        return values
+
+    def _merged(self, results: Sequence[Mapping[str, float]]) -> dict[str, float]:
+        givers: dict[str, str] = {}
+        for reward, result in zip(self.each, results, strict=True):
+            for name in result:
+                if name in givers:
+                    raise UsageError(
+                        f"The rewards {givers[name]} and {reward.function.name} both give the "
+                        f"component '{name}'.",
+                        "Rename one of them.",
+                    )
+                givers[name] = reward.function.name
+        return {name: value for result in results for name, value in result.items()}
+
+
+def _labels(functions: Sequence[FileFunction]) -> Sequence[str | None]:
+    """Each function's name, with its file's where two are named alike."""
+    if len(functions) == 1:
+        return [None]
+    for name, count in Counter(function.name for function in functions).most_common(1):
+        if count > 1:
+            raise UsageError(f"The reward {name} is named twice.", "Weigh it with task.weights.")
+    places = [FileFunction.split(function.name) for function in functions]
+    counts = Counter(name for _, name in places)
+    return [name if counts[name] == 1 else f"{file.stem}_{name}" for file, name in places]

@@ -8,7 +8,6 @@ from typing import Any, Literal, Self
 from pydantic import Field, PrivateAttr, model_validator
 
 from divsearch import (
-    FieldError,
     FileFunction,
     ImagePart,
     Message,
@@ -17,16 +16,16 @@ from divsearch import (
     Rewards,
     Task,
     UsageError,
-    row_field,
     row_images,
     tagged_spans,
 )
 from divsearch_tasks.grading.statements import after_thinking, last_of
 from divsearch_tasks.pictured import with_pictures
 from divsearch_tasks.qa.cells import answers_in, as_number, storable, text_in
+from divsearch_tasks.qa.conversations import conversation_in, turns_in
 from divsearch_tasks.qa.foreign_rewards import VERL_SCORE
 from divsearch_tasks.qa.graders import Exact, Numeric, WordF1
-from divsearch_tasks.qa.own_reward import OwnReward
+from divsearch_tasks.qa.own_reward import OwnRewards
 from divsearch_tasks.unsolved import without_gold
 
 SAMPLE_ANSWER = "An answer."
@@ -43,7 +42,7 @@ class QATask(Task):
     )
 
     question: str = Field("question", min_length=1)
-    """The column of questions."""
+    """The column of questions, each of which is text or a conversation."""
     answer: str = Field("answer", min_length=1)
     """The column of right answers. With `reward`, only `grading` reads it."""
     context: tuple[str, ...] = ()
@@ -64,12 +63,15 @@ class QATask(Task):
     """For `numeric`: the answer column writes three and a half as 3,5."""
     instructions: str | None = None
     """Text to put at the top of every prompt."""
-    reward: FileFunction | None = None
-    """A function of (answer, row) that returns named components. `--reward` sets it."""
+    reward: FileFunction | tuple[FileFunction, ...] | None = None
+    """Functions of (answer, row) that return named components. `--reward` sets it."""
     components: tuple[str, ...] | None = Field(None, min_length=1)
     """The names that `reward` returns. By default it is tried on each row to find them."""
     visible: tuple[str, ...] = ()
     """The components of `reward` that need no right answer, so that search may see them."""
+    solved_at: float | None = Field(None, allow_inf_nan=False)
+    """An answer solves its problem if the w*-weighted mean of its components reaches this. By
+    default `grading` decides, or else every component must reach 1."""
 
     _orders: dict[frozenset[str], Sequence[str]] = PrivateAttr(default_factory=dict)
 
@@ -78,10 +80,15 @@ class QATask(Task):
         if (self.tolerance or self.decimal_comma) and self.grading != "numeric":
             raise ValueError("tolerance and decimal_comma need grading=numeric")
         if self.reward:
-            self._own.check_signature()
+            for reward in self._own.each:
+                reward.check_signature()
         elif self.components or self.visible:
             raise ValueError("components and visible need --reward")
         return self
+
+    def spec(self) -> dict[str, Any]:
+        unset = ["solved_at"] * (self.solved_at is None)
+        return {key: value for key, value in super().spec().items() if key not in unset}
 
     @property
     def _grader(self) -> Exact | None:
@@ -92,26 +99,26 @@ class QATask(Task):
         return Exact() if self.grading or not self.reward else None
 
     @cached_property
-    def _own(self) -> OwnReward:
-        assert self.reward
-        return OwnReward(self.reward, self.question, self.answer)
+    def _own(self) -> OwnRewards:
+        functions = [self.reward] if isinstance(self.reward, FileFunction) else self.reward
+        return OwnRewards(functions or (), self.question, self.answer)
 
     @property
     def _reads_replies(self) -> bool:
         """A function from another trainer finds the answer itself, in a format of its own."""
-        return bool(self.reward and self._own.trainer)
+        return any(reward.trainer for reward in self._own.each)
 
     def columns(self) -> list[str]:
         others = [self.answer if self._grader else None, self.id, self.family]
         return [self.question, *self.context, *self.image, *filter(None, others)]
 
     def read_row(self, row: Mapping[str, Any], problem_id: str) -> Problem:
-        data = self._data(row)
+        data, row = self._data(row), self._with_gold(row)
         gold: dict[str, Any] = {"answers": self._accepted(row)}
         components = [self._grader.component] if self._grader else []
         if self.reward:
             gold["row"] = storable({name: row[name] for name in row if name not in self.image})
-            own = self.components or self._own_components(self._own, gold["row"])
+            own = self.components or self._own_components(gold["row"])
             self._check_names(components, own)
             components += own
         images = self._images(row)
@@ -133,8 +140,8 @@ class QATask(Task):
 
     def _sums(self, components: Collection[str]) -> bool:
         """A veRL function's `score` is its whole reward, and the rest are its parts."""
-        is_verls = self.reward and not self._grader and self._own.trainer == "verl"
-        return bool(is_verls and VERL_SCORE in components)
+        is_verls = [reward.trainer for reward in self._own.each] == ["verl"]
+        return is_verls and not self._grader and VERL_SCORE in components
 
     def question_columns(self) -> list[str]:
         if self.visible:
@@ -152,15 +159,22 @@ class QATask(Task):
 
     def _data(self, row: Mapping[str, Any]) -> dict[str, Any]:
         context = [text for name in self.context if (text := text_in(row, name, ""))]
-        if not isinstance(row.get(self.question), list):
+        if (chat := conversation_in(row, self.question)) is None:
             return {"context": context, "question": text_in(row, self.question)}
-        turns = row_field(row, self.question, list[dict[str, str]])
-        if [turn.get("role") for turn in turns] not in (["user"], ["system", "user"]):
-            raise FieldError(
-                self.question, "is a chat that is not one user turn, after any system one"
-            )
-        *system, question = (turn["content"] for turn in turns)
-        return {"context": [*system, *context], "question": question}
+        history = {"history": chat.history} if chat.history else {}
+        return {"context": context, "question": chat.question, **history}
+
+    def _with_gold(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
+        """A last assistant turn stands in for an answer column that is absent or blank."""
+        given, chat = row.get(self.answer), conversation_in(row, self.question)
+        if chat and isinstance(given, list) and given and isinstance(given[-1], Mapping):
+            turn = (turns_in(row, self.answer) or [])[-1].content  # As in TRL's `completion`.
+        elif chat and chat.gold is not None and given in (None, ""):
+            turn = chat.gold
+        else:
+            return row
+        stated = self._grader and self._grader.extract(turn)
+        return {**row, self.answer: stated or turn}
 
     def _accepted(self, row: Mapping[str, Any]) -> list[str]:
         if not self._grader:
@@ -170,9 +184,9 @@ class QATask(Task):
             return answers
         return [as_number(text, self.answer, decimal_comma=self.decimal_comma) for text in answers]
 
-    def _own_components(self, reward: OwnReward, row: Mapping[str, Any]) -> Sequence[str]:
+    def _own_components(self, row: Mapping[str, Any]) -> Sequence[str]:
         """In the order first returned, so that task.weights means the same on every row."""
-        names = reward.components(SAMPLE_ANSWER, row)
+        names = self._own.components(SAMPLE_ANSWER, row)
         return self._orders.setdefault(frozenset(names), names)
 
     def _check_names(self, graded: Sequence[str], own: Sequence[str]) -> None:
@@ -194,7 +208,24 @@ class QATask(Task):
         if self._grader and not self.reward:
             request += f" {self._grader.request}"
         parts = [self.instructions, *problem.data["context"], problem.data["question"], request]
-        return with_pictures("\n\n".join(filter(None, parts)), problem.images)
+        last = with_pictures("\n\n".join(filter(None, parts)), problem.images)
+        if not (history := [Message(**turn) for turn in problem.data.get("history", ())]):
+            return last
+        return [*history, *([Message("user", last)] if isinstance(last, str) else last)]
+
+    def statement(self, problem: Problem) -> str:
+        """Many conversations end in the same few words."""
+        earlier = [t["content"] for t in problem.data.get("history", ()) if t["role"] != "system"]
+        return "\n\n".join([*earlier, problem.data["question"]])
+
+    @property
+    def visibility_hint(self) -> str | None:
+        if not self.reward:
+            return None
+        return (
+            "Name the reward's components that need no right answer with "
+            "`preprocess --set task.visible=NAME,NAME`"
+        )
 
     def component_meanings(self, problem: Problem) -> Mapping[str, str]:
         return {self._grader.component: self._grader.meaning} if self._grader else {}
@@ -224,10 +255,19 @@ class QATask(Task):
             rewards[grader.component] = grader.score(stated or "", problem.gold["answers"])
         if self.reward:
             names = [name for name in problem.components if name not in rewards]
-            rewards |= self._own.score(answer, problem.gold["row"], names)
+            inner = self._answer_in(answer) or answer if self._reads_replies else answer
+            rewards |= self._own.score(inner, answer, problem.gold["row"], names)
         return rewards
 
+    @property
+    def defines_solved(self) -> bool:
+        return self.solved_at is not None or self._grader is not None
+
     def solved(self, problem: Problem, rewards: Rewards) -> bool:
+        if self.solved_at is not None:
+            weights_D = problem.weights_D
+            score = weights_D @ [rewards[name] for name in problem.components] / weights_D.sum()
+            return bool(round(score, 9) >= self.solved_at)
         if self._grader:
             return rewards[self._grader.component] == 1
         if self._sums(rewards):
