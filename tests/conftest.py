@@ -124,3 +124,10 @@ def hub_if_needed(request):
             hf_hub_download("sentence-transformers/all-MiniLM-L6-v2", "config.json")
         except OSError:
             pytest.skip("the Hugging Face hub cannot be reached")
+
+
+@pytest.fixture(scope="session")
+def unformatted(tmp_path_factory, private_cache):
+    from tests.support.unformatted import save_unformatted
+
+    return save_unformatted(tmp_path_factory.mktemp("unformatted"))

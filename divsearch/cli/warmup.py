@@ -13,7 +13,7 @@ def warmup(
     overwrite: flags.Overwrite = False,
     as_json: flags.Json = False,
 ) -> None:
-    """Teach the starter, or another model, a task's demonstrations."""
+    """Teach a model a task's demonstrations or, without any, the format of its replies."""
     with working():
         from divsearch.registry.settings import parse_assignments
 

@@ -140,6 +140,10 @@ def _chat(messages: Sequence[Message], sampling: Sampling) -> list[dict[str, Any
 
 
 def _completion(outcome: _Reply | Failure, sampling: Sampling) -> Completion:
+    if isinstance(outcome, Failure) and outcome.is_too_long:
+        return Completion(
+            text="", truncated=True, too_long=True, reported_tokens=0, reported_prompt_tokens=0
+        )
     if isinstance(outcome, Failure):
         return Completion(text="", error=outcome.reason)
     choice, usage = outcome.choices[0], outcome.usage or _Usage()

@@ -1,6 +1,7 @@
 """Why a request got no usable reply, in words that hold no key."""
 
 import json
+import re
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -12,6 +13,8 @@ from divsearch.core.endpoint_options import EndpointOptions
 from divsearch.core.errors import DivsearchError, UsageError, describe
 
 LONGEST_QUOTE = 300
+# How OpenAI, vLLM, SGLang and llama.cpp refuse a prompt that the model cannot hold.
+CONTEXT_EXCEEDED = re.compile(r"context (length|size|window)|maximum model length", re.IGNORECASE)
 
 
 class Fault(Enum):
@@ -49,6 +52,10 @@ class Failure:
         reason = reason.replace(key, "[key]") if key else reason
         printable = "".join(c if c.isprintable() else " " for c in reason)
         return Failure(fault, " ".join(printable.split())[:LONGEST_QUOTE].rstrip("."))
+
+    @property
+    def is_too_long(self) -> bool:
+        return self.fault is Fault.REQUEST and bool(CONTEXT_EXCEEDED.search(self.reason))
 
     def as_error(self, options: EndpointOptions) -> DivsearchError:
         """For a request that any working endpoint would have answered."""

@@ -1,12 +1,14 @@
 """Messages and progress, all on standard error."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 
+from rich.columns import Columns
 from rich.console import Console, Group
 from rich.live import Live
+from rich.padding import Padding
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
@@ -15,6 +17,7 @@ SECONDS_BETWEEN_LOG_LINES = 15
 
 
 _muted = ContextVar("muted", default=False)
+_relay = ContextVar[Callable[[str, bool], None] | None]("relay", default=None)
 
 
 def _console(*, quiet: bool = False) -> Console:
@@ -32,11 +35,25 @@ def muted() -> Iterator[None]:
         _muted.reset(token)
 
 
+@contextmanager
+def relayed(send: Callable[[str, bool], None]) -> Iterator[None]:
+    """In a process that the user cannot see, sends on each message, and whether it is a warning."""
+    token = _relay.set(send)
+    try:
+        yield
+    finally:
+        _relay.reset(token)
+
+
 def say(message: str, style: str | None = None) -> None:
+    if send := _relay.get():
+        send(message, False)
     _console(quiet=_muted.get()).print(message, style=style, soft_wrap=True)
 
 
 def warn(message: str) -> None:
+    if send := _relay.get():
+        send(message, True)
     _console().print(f"Warning: {message}", style="yellow", soft_wrap=True)
 
 
@@ -97,7 +114,10 @@ class Progress:
             ProgressBar(self._total, self._done, width=30),
             Text(self._position()),
         )
-        return Group(bar, Text(f"  {self._figures}", style="cyan")) if self._figures else Group(bar)
+        if not self._figures:
+            return Group(bar)
+        figures = [Text(figure, style="cyan") for figure in self._figures.split("  ")]
+        return Group(bar, Padding.indent(Columns(figures, padding=(0, 2)), 2))
 
 
 def showing(*jobs: Progress) -> AbstractContextManager[object]:

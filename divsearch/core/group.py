@@ -74,6 +74,8 @@ class Group(Pool):
     """What the overlong penalty has taken from each of a rollout's scores, if it is on."""
     unpenalised: "Group | None" = None
     """The group before that, for a method that does not simply add up or compare scores."""
+    defines_solved: bool = True
+    """Whether `solved_GM` is the task's own notion, and not the default rule's guess at one."""
 
     def penalised(self, penalties_G: Floats) -> Self:
         """Lowers all of a rollout's components alike, so that each w*·r falls by its penalty."""

@@ -41,6 +41,8 @@ class Completion:
     """The mean over tokens, in nats."""
     error: str | None = None
     """Why the engine gave no reply."""
+    too_long: bool = False
+    """The prompt left the model no room, so there is no text. It counts as truncated."""
     reasoning: str | None = None
     """Thinking that a server returned apart from the text. It is stored, and never scored."""
     reported_tokens: int | None = None

@@ -4,7 +4,7 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from divsearch.core.arrays import Floats, Ints
+from divsearch.core.arrays import Bools, Floats, Ints
 from divsearch.core.errors import UsageError
 from divsearch.core.estimator import Estimate, Estimator, Need, Step
 from divsearch.core.group import Group
@@ -16,9 +16,10 @@ from divsearch.estimators.clustering import constrained_kmeans, cosine_distances
 class MUPO(Estimator):
     """Multi-group policy optimisation: rollouts compete only within their cluster of reasoning.
 
-    R = w*·r + λ·solved·D, where D is the mean cosine distance to the rollouts of other clusters
-    and λ falls along a cosine. A = w_k × z-score of R within cluster k, with the load-balance
-    weight w_k = (N / (K·n_k))^β. With K = 1 this is GRPO. A group that failures have left too
+    R = w*·r + λ·gate·D, where the gate is whether the rollout is solved (see `gate`), D is the
+    mean cosine distance to other clusters' rollouts, and λ falls along a cosine.
+    A = w_k × z-score of R within cluster k, with the load-balance weight
+    w_k = (N / (K·n_k))^β. With K = 1 this is GRPO. A group that failures have left too
     small for K clusters gets as many as fit. `adaptive_k`, `group_blend` and `min_deviation` go
     beyond the paper, and are off by default.
     """
@@ -61,7 +62,7 @@ class MUPO(Estimator):
 
     @property
     def needs(self) -> frozenset[Need]:
-        return frozenset({"embeddings", "solved"} if self.k > 1 else ())
+        return frozenset({"embeddings"} if self.k > 1 else ())
 
     def check(self, group_size: int) -> None:
         if self.k > 1 and self.k * self.min_size > group_size:
@@ -80,7 +81,7 @@ class MUPO(Estimator):
         return self.lambda_min + (self.lambda_max - self.lambda_min) * step.cosine
 
     def estimate(self, groups: Sequence[Group], step: Step) -> Estimate:
-        advantages, rewards, sizes, distances = [], [], [], []
+        advantages, rewards, bonuses, sizes, distances = [], [], [], [], []
         for group in groups:
             count = len(group)
             if group.embeddings_GE is None:
@@ -89,12 +90,14 @@ class MUPO(Estimator):
                 distances_GG = cosine_distances(group.embeddings_GE)
                 labels_G = self._cluster(group, group.embeddings_GE, distances_GG, step)
                 distances.append(distances_GG.sum() / (count * (count - 1)))
-            bonus_G = group.solved_GM[:, 0] * distance_to_other_clusters(distances_GG, labels_G)
-            rewards.append(group.scores_GM[:, 0] + self.bonus_weight(step) * bonus_G)
+            bonus_G = gate(group) * distance_to_other_clusters(distances_GG, labels_G)
+            bonuses.append(self.bonus_weight(step) * bonus_G)
+            rewards.append(group.scores_GM[:, 0] + bonuses[-1])
             advantages.append(self._cluster_advantages(rewards[-1], labels_G))
             sizes.append(np.bincount(labels_G))
         diagnostics = {
             "objective": float(np.concatenate(rewards).mean()),
+            "bonus": float(np.concatenate(bonuses).mean()),
             "lambda": self.bonus_weight(step),
             "clusters": float(np.mean([len(sizes_K) for sizes_K in sizes])),
             "smallest_cluster": float(np.mean([sizes_K.min() for sizes_K in sizes])),
@@ -133,6 +136,17 @@ class MUPO(Estimator):
             blended = within + self.group_blend * (overall_G[members_G] - within)
             advantages_G[members_G] = weight * blended
         return advantages_G
+
+
+def gate(group: Group) -> Bools:
+    """Who gets the bonus: the solved, or with no notion of that, those from the median up."""
+    rewards_GD, solved_G = (group.unpenalised or group).rewards_GMD[:, 0], group.solved_GM[:, 0]
+    if group.defines_solved or (solved_G.any() and np.isin(rewards_GD, (0, 1)).all()):
+        return solved_G
+    scores_G = (rewards_GD @ group.problem.weights_D).round(12)
+    # Where 0 is the least that can be earned, it is a wrong answer, even at the median.
+    earned_G = rewards_GD.any(axis=1) | (rewards_GD < 0).any()
+    return group.parsed_GM[:, 0] & earned_G & (scores_G >= np.median(scores_G))
 
 
 def distance_to_other_clusters(distances_GG: Floats, labels_G: Ints) -> Floats:

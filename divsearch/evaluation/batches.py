@@ -39,6 +39,15 @@ class Batch:
         return {status.value: counts[status] for status in STATUSES}
 
     @cached_property
+    def too_long(self) -> list[str]:
+        """The problems whose prompts the model cannot hold. They count as unsolved."""
+        return [
+            attempts.question.problem.id
+            for attempts in self.attempts
+            if any(rollout.completion.too_long for rollout in attempts.rollouts)
+        ]
+
+    @cached_property
     def tokens(self) -> int | None:
         """None for text that was made elsewhere, and from a server that does not count."""
         return _total([reply.token_count for reply in self._replies])

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
 
+import numpy as np
+
 from divsearch.core.console import say
 from divsearch.core.rollout import Completion
 from divsearch.core.sampling import Sampling
@@ -11,6 +13,8 @@ from divsearch.core.seeds import content_hash
 from divsearch.engines.engine import Engine, OnReply, Request
 from divsearch.evaluation.generation import Generation
 from divsearch.store.sample_cache import SampleCache
+
+NO_ROOM = Completion(text="", truncated=True, too_long=True, tokens=(), log_probs_T=np.empty(0))
 
 
 class HeldEngine(ExitStack):
@@ -56,6 +60,10 @@ class CachingEngine(ExitStack):
         missing: list[tuple[int, str]] = []
         wanted = []
         for request in requests:
+            if not self._generation.has_room(request.messages):
+                first = len(replies) + len(missing)
+                replies |= dict.fromkeys(range(first, first + len(request.seeds)), NO_ROOM)
+                continue
             prompt, seeds = content_hash([asdict(message) for message in request.messages]), []
             for seed in request.seeds:
                 index, key = len(replies) + len(missing), f"{prompt[:32]}-{seed:x}"
@@ -66,14 +74,14 @@ class CachingEngine(ExitStack):
                     seeds.append(seed)
             if seeds:
                 wanted.append(Request(request.messages, seeds))
-        self._reused += len(replies)
+        self._reused += sum(not reply.too_long for reply in replies.values())
         if on_reply:
             for index, reply in replies.items():
                 on_reply(index, reply)
 
         def keep(position: int, reply: Completion) -> None:
             index, key = missing[position]
-            if not reply.error:
+            if not (reply.error or reply.too_long):
                 cache.put(key, reply)
             if on_reply:
                 on_reply(index, reply)

@@ -200,7 +200,7 @@ def _open(
     source = open_model(work.model, work.data, work.task, warmup, trust_code=work.trust_code)
     questions = work.questions(terse=source.starter is not None)
     distinct = [question for of_problem in questions for question, _ in groupby(of_problem)]
-    return source, questions, fit_sampling(source, work.task, distinct, work.sampling)
+    return source, questions, fit_sampling(source, work.task, distinct, work.sampling).sampling
 
 
 def _has_room(source: "ModelSource", sampling: Sampling, messages: Sequence[Message]) -> bool:

@@ -82,6 +82,7 @@ def run_evaluation(
         "categories": by_category(main.pools, searched),
         "overlap": overlap,
         "counts": main.counts(),
+        "too_long": main.too_long,
         "tokens": main.tokens,
         "prompt_tokens": main.prompt_tokens,
         "samples": source,

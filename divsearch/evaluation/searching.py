@@ -104,9 +104,20 @@ def flag_trouble(batch: Batch) -> None:
             f"No rollout could be scored ({errors[0]}).",
             "Mend the grader, and run the command again. No reply is generated twice.",
         )
+    if all(rollout.completion.too_long for rollout in rollouts):
+        raise DivsearchError(
+            "Every prompt is too long for the model, with a reply of sampling.max_tokens.",
+            "Lower that, or serve the model with a longer context.",
+        )
+    if batch.too_long:
+        warn(
+            f"{len(batch.too_long):,} of {len(batch.attempts):,} problems, such as "
+            f"'{batch.too_long[0]}', are too long for the model, and count as unsolved."
+        )
     if errors:
         warn(f"{len(errors)} of {total} rollouts could not be scored ({errors[0]}).")
-    if counts["truncated"] > total / 4:
-        warn(f"{counts['truncated']} of {total} replies were cut short. See sampling.max_tokens.")
+    cut = counts["truncated"] - sum(rollout.completion.too_long for rollout in rollouts)
+    if cut > total / 4:
+        warn(f"{cut} of {total} replies were cut short. See sampling.max_tokens.")
     if counts["unparsed"] > total / 2:
         warn(f"{counts['unparsed']} of {total} replies held no answer. Is --answers their format?")

@@ -54,13 +54,25 @@ class ModelSource:
             name, replace(chat, vision=vision), read_card(name), lambda: name, trust_code
         )
 
+    def size(self) -> int:
+        """The number of weights, from the configuration alone."""
+        location = self.locate()
+        with loading_model(location, "--model"), torch.device("meta"):
+            config = AutoConfig.from_pretrained(location, trust_remote_code=self.trust_code)
+            return self._kind.from_config(
+                config, trust_remote_code=self.trust_code
+            ).num_parameters()
+
+    @property
+    def _kind(self) -> Any:
+        if self.chat.vision:
+            return transformers.AutoModelForImageTextToText
+        return AutoModelForCausalLM
+
     def load(self, dtype: torch.dtype) -> Any:
         location = self.locate()
-        kind = (
-            transformers.AutoModelForImageTextToText if self.chat.vision else AutoModelForCausalLM
-        )
         with loading_model(location, "--model"):
-            model, report = kind.from_pretrained(
+            model, report = self._kind.from_pretrained(
                 location, dtype=dtype, trust_remote_code=self.trust_code, output_loading_info=True
             )
         if missing := sorted(report["missing_keys"]):

@@ -72,10 +72,36 @@ class Curriculum:
         ]
 
 
+class Imitation:
+    """Supervised updates on reply tokens alone, with optimisers of their own."""
+
+    def __init__(self, policy: Policy, micro_batch_tokens: int, *, muon: bool = False) -> None:
+        self._policy, self._budget = policy, micro_batch_tokens
+        self._optimisers = _optimisers(policy.model, muon=muon)
+
+    def update(self, groups: Sequence[TokenGroup], rate: float) -> float:
+        policy, loss = self._policy, 0.0
+        tokens = sum(len(reply) for group in groups for reply in group.replies)
+        for batch in micro_batches(groups, self._budget, shared=policy.shares_prompt):
+            part = -policy.log_probs(batch).sum() / tokens
+            part.backward()
+            loss += part.item()
+        if not math.isfinite(loss):
+            raise DivsearchError(
+                f"The warm-up's loss became {loss}.", "Lower warmup.lr, or train.format_lr."
+            )
+        torch.nn.utils.clip_grad_norm_(policy.model.parameters(), 1.0)
+        for optimiser in self._optimisers:
+            optimiser.param_groups[0]["lr"] = rate
+            optimiser.step()
+            optimiser.zero_grad()
+        return loss
+
+
 def imitate(policy: Policy, chat: Chat, curriculum: Curriculum, title: str) -> None:
-    """Trains on reply tokens alone, with a rate that rises and then falls along a cosine."""
-    options, parameters = curriculum.options, list(policy.model.parameters())
-    optimisers = _optimisers(policy.model, options)
+    """With a rate that rises and then falls along a cosine."""
+    options = curriculum.options
+    imitation = Imitation(policy, options.micro_batch_tokens, muon=options.muon)
     rising = max(1, round(RISING_SHARE * options.steps))
     progress = Progress(title, options.steps)
     with showing(progress):
@@ -83,31 +109,16 @@ def imitate(policy: Policy, chat: Chat, curriculum: Curriculum, title: str) -> N
             falling = max(0, step - rising) / max(1, options.steps - rising)
             rate = min(1, (step + 1) / rising) * (1 + math.cos(math.pi * falling)) / 2
             groups = curriculum.encode(curriculum.lessons(step), chat)
-            tokens = sum(len(reply) for group in groups for reply in group.replies)
-            loss = 0.0
-            for batch in micro_batches(
-                groups, options.micro_batch_tokens, shared=policy.shares_prompt
-            ):
-                part = -policy.log_probs(batch).sum() / tokens
-                part.backward()
-                loss += part.item()
-            if not math.isfinite(loss):
-                raise DivsearchError(f"The warm-up's loss became {loss}.", "Lower warmup.lr.")
-            torch.nn.utils.clip_grad_norm_(parameters, 1.0)
-            for optimiser in optimisers:
-                optimiser.param_groups[0]["lr"] = options.lr * rate
-                optimiser.step()
-                optimiser.zero_grad()
-            progress.update(step + 1, f"loss {loss:.3f}")
+            progress.update(step + 1, f"loss {imitation.update(groups, options.lr * rate):.3f}")
 
 
-def _optimisers(model: Any, options: WarmupOptions) -> list[torch.optim.Optimizer]:
+def _optimisers(model: Any, *, muon: bool) -> list[torch.optim.Optimizer]:
     head = model.get_output_embeddings()
     layers = (each for each in model.modules() if isinstance(each, nn.Linear) and each is not head)
-    matrices = [layer.weight for layer in layers] if options.muon else []
+    matrices = [layer.weight for layer in layers] if muon else []
     rest = [each for each in model.parameters() if not any(each is matrix for matrix in matrices)]
     adamw = torch.optim.AdamW(rest, betas=(0.9, 0.98), weight_decay=WEIGHT_DECAY, fused=True)
     if not matrices:
         return [adamw]
-    muon = torch.optim.Muon(matrices, weight_decay=WEIGHT_DECAY, adjust_lr_fn="match_rms_adamw")
-    return [adamw, muon]
+    scaled = torch.optim.Muon(matrices, weight_decay=WEIGHT_DECAY, adjust_lr_fn="match_rms_adamw")
+    return [adamw, scaled]

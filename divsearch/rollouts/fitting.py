@@ -1,6 +1,8 @@
 """Checking, before any long work, that the prompts suit the model, and the rubric the problems."""
 
-from collections.abc import Sequence
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,6 +21,14 @@ if TYPE_CHECKING:
 ONE_ANSWER_TOKENS, SEVERAL_ANSWERS_TOKENS = 512, 1024
 FEWEST_DEFAULT_TOKENS = 32
 PROMPTS_AT_ONCE = 512
+
+
+@dataclass(frozen=True)
+class Fit:
+    sampling: Sampling
+    """With its reply limit settled."""
+    too_long: Sequence[Problem] = ()
+    """Those whose prompts leave no room for such a reply."""
 
 
 def default_max_tokens(answers: int, starter: StarterCard | None) -> int:
@@ -44,8 +54,8 @@ def check_pictures(problems: Sequence[Problem]) -> None:
 
 def fit_sampling(
     source: "ModelSource", task: Task, questions: Sequence[Question], sampling: Sampling
-) -> Sampling:
-    """`sampling` with its reply limit settled. A prompt is never cut: one too long is refused."""
+) -> Fit:
+    """A prompt is never cut. If all are too long, that is refused."""
     check_rubric(task, [question.problem for question in questions])
     check_pictures([question.problem for question in questions])
     if not source.chat.vision and (
@@ -63,32 +73,58 @@ def fit_sampling(
     if source.starter:
         _check_starter(source, task, questions, answers)
 
-    max_tokens = sampling.max_tokens or default_max_tokens(answers, source.starter)
-    longest, problem = _longest_prompt(source, task, questions, sampling)
-    context = source.chat.context
-    if context and (room := context - longest) < max_tokens:
-        if sampling.max_tokens or room < FEWEST_DEFAULT_TOKENS:
-            shorter = f"Set sampling.max_tokens to {room} or less, or use" if room > 0 else "Use"
-            pictures = " Or shrink its pictures, with sampling.max_pixels." * bool(problem.images)
-            raise UsageError(
-                f"The prompt of problem '{problem.id}' is too long for {source.name}: its "
-                f"{longest} tokens and a reply of up to {max_tokens} exceed the model's {context}.",
-                f"{shorter} a model with a longer context.{pictures}",
-            )
-        say(f"Replies are limited to {room} tokens, which is what the longest prompt leaves.")
-        max_tokens = room
-    return sampling.model_copy(update={"max_tokens": max_tokens})
+    wanted = sampling.max_tokens or default_max_tokens(answers, source.starter)
+    if not (context := source.chat.context):
+        return Fit(sampling.model_copy(update={"max_tokens": wanted}))
+    rooms = [context - length for length in _lengths(source, task, questions, sampling)]
+    # A default limit gives way to a short context, but not to a few prompts of unusual length.
+    typical = statistics.median_high(rooms)
+    needed = sampling.max_tokens or min(wanted, max(FEWEST_DEFAULT_TOKENS, typical // 2))
+    fitting = [room for room in rooms if room >= needed]
+    if not fitting:
+        raise _all_too_long(source, questions[rooms.index(max(rooms))].problem, max(rooms), wanted)
+    if min(fitting) < wanted:
+        say(f"Replies are limited to {min(fitting)} tokens, which is what the prompts leave.")
+    return Fit(
+        sampling.model_copy(update={"max_tokens": min(wanted, *fitting)}),
+        [q.problem for q, room in zip(questions, rooms, strict=True) if room < needed],
+    )
 
 
-def _longest_prompt(
+def leave_out_too_long(
+    fit: Fit, source: "ModelSource", problems: Sequence[Problem], split: str
+) -> list[Problem]:
+    too_long = set(map(id, fit.too_long))  # Two splits may use the same problem ids.
+    kept = [problem for problem in problems if id(problem) not in too_long]
+    if len(kept) < len(problems):
+        first = next(problem for problem in problems if id(problem) in too_long)
+        cause = (
+            f"{len(problems) - len(kept):,} of {len(problems):,} {split} problems, such as "
+            f"'{first.id}', are too long for {source.name}"
+        )
+        if not kept and split == "train":
+            raise UsageError(f"{cause}.", "Use a model with a longer context.")
+        warn(f"{cause}, and are left out.")
+    return kept
+
+
+def _lengths(
     source: "ModelSource", task: Task, questions: Sequence[Question], sampling: Sampling
-) -> tuple[int, Problem]:
-    lengths: list[int] = []
+) -> Iterator[int]:
     for start in range(0, len(questions), PROMPTS_AT_ONCE):
         messages = [q.messages(task) for q in questions[start : start + PROMPTS_AT_ONCE]]
-        lengths += map(len, source.chat.encode_prompts(messages, sampling))
-    longest = max(lengths)
-    return longest, questions[lengths.index(longest)].problem
+        yield from map(len, source.chat.encode_prompts(messages, sampling))
+
+
+def _all_too_long(source: "ModelSource", shortest: Problem, room: int, wanted: int) -> UsageError:
+    context = source.chat.context or 0
+    shorter = f"Set sampling.max_tokens to {room} or less, or use" if room > 0 else "Use"
+    pictures = " Or shrink its pictures, with sampling.max_pixels." * bool(shortest.images)
+    return UsageError(
+        f"Every prompt is too long for {source.name}: even the {context - room} tokens of problem "
+        f"'{shortest.id}' and a reply of up to {wanted} exceed the model's {context}.",
+        f"{shorter} a model with a longer context.{pictures}",
+    )
 
 
 def _check_starter(

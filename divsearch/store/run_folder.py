@@ -23,6 +23,8 @@ class DataReference(BaseModel):
     path: str
     hash: str
     """Of the train and validation problems."""
+    too_long: int = 0
+    """How many of those are left out, because the model cannot hold their prompts."""
 
     def existing_path(self) -> Path | None:
         """None once the run has moved to a place where the data is not."""

@@ -13,6 +13,7 @@ SEEDS = {"seed", "warmup.seed"}
 INCIDENTAL = (
     "cluster",
     "data.path",
+    "data.too_long",
     "engine.batch_tokens",
     "engine.cuda_graphs",
     "engine.device",
@@ -24,6 +25,7 @@ INCIDENTAL = (
     "train.keep_checkpoints",
     "train.max_failed_share",
     "train.micro_batch_tokens",
+    "train.no_signal_steps",
     "train.save_every",
     "train.trackers",
     "train.validate_",

@@ -45,6 +45,7 @@ def advantages(
     uniform by default; for `goal-conditioned` it is the weights that the prompt stated. A method
     that clusters takes `embeddings`, or `texts` for `embedder`. `solved` is (G, m), or (G,) for one
     answer. If every reward is 0 or 1 it can be left out, and means that all components are 1.
+    Without it on other rewards, MUPO's bonus goes to those at or above the median.
     `parsed` holds each rollout's m answers as text that is equal for repeats; without it all
     differ. `lengths` counts each rollout's tokens, and `log_probs` has theirs. `step` counts the
     steps already taken. Random weights derive from `seed`, `step` and `problem_id`. Other arguments
@@ -104,6 +105,7 @@ def advantages(
         prompting=Prompting(answers=answers),
         rewards_GMD=rewards_GMD[kept],
         solved_GM=_solved(solved, rewards_GMD, "solved" in estimator.needs)[kept],
+        defines_solved=solved is not None or _is_right_or_wrong(rewards_GMD),
         answers=[parsed[rollout] for rollout in kept],
         texts=["" if texts is None else texts[rollout] for rollout in kept],
         log_probs=[
@@ -157,9 +159,13 @@ def _rewards(rewards: ArrayLike) -> Floats:
     return array if array.ndim == 3 else array[:, None, None]
 
 
+def _is_right_or_wrong(rewards_GMD: Floats) -> bool:
+    return bool((np.isin(rewards_GMD, (0, 1)) | np.isnan(rewards_GMD)).all())
+
+
 def _solved(solved: ArrayLike | None, rewards_GMD: Floats, needed: bool) -> Bools:
     if solved is None:
-        if needed and not (np.isin(rewards_GMD, (0, 1)) | np.isnan(rewards_GMD)).all():
+        if needed and not _is_right_or_wrong(rewards_GMD):
             raise UsageError(
                 "These rewards do not show which answers are right.",
                 "Pass solved, one per rollout.",

@@ -5,23 +5,19 @@ from pathlib import Path
 from typing import Protocol
 
 from divsearch.core.estimator import Step
-from divsearch.engines.engine import Engine
 from divsearch.store.run_folder import RunFolder
 from divsearch.training.experience import Experience
+from divsearch.training.format_warmup import Student
 from divsearch.training.metrics import Metrics
 
 
 class Trainer(Protocol):
     def steps(self, run: RunFolder) -> Generator[Metrics, None, None]:
-        """Runs the loop, here or in another process, and yields each step's line."""
+        """Runs the loop, here or in another process, and yields what `take_steps` does."""
 
 
-class Backend(Protocol):
+class Backend(Student, Protocol):
     """What the loop calls."""
-
-    @property
-    def engine(self) -> Engine:
-        """Samples from the newest weights."""
 
     def learn(self, batch: Sequence[Experience], step: Step) -> Metrics:
         """Makes a step's updates, and returns `learning_metrics`."""

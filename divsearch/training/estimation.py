@@ -15,16 +15,25 @@ from divsearch.training.dapo import PenalisedAttempts
 
 
 def estimate_attempts(
-    estimator: Estimator, embedder: Embedder | None, batch: Sequence[Attempts], step: Step
+    estimator: Estimator,
+    embedder: Embedder | None,
+    batch: Sequence[Attempts],
+    step: Step,
+    *,
+    defines_solved: bool = True,
 ) -> Estimate:
     """An advantage for every rollout. A failed one gets 0, and its group never sees it."""
     scored = [np.array([not rollout.failed for rollout in a.rollouts]) for a in batch]
-    groups = [_group(attempts, scored_G) for attempts, scored_G in zip(batch, scored, strict=True)]
+    groups = [
+        _group(attempts, scored_G, defines_solved)
+        for attempts, scored_G in zip(batch, scored, strict=True)
+    ]
     return estimate_groups(estimator, embedder, groups, scored, step)
 
 
-def _group(attempts: Attempts, scored_G: Bools) -> Group:
+def _group(attempts: Attempts, scored_G: Bools, defines_solved: bool) -> Group:
     group = Group.of(attempts.question.problem, attempts.question.prompting, attempts.rollouts)
+    group = replace(group, defines_solved=defines_solved)
     if isinstance(attempts, PenalisedAttempts):
         return group.penalised(attempts.penalties_G[scored_G])
     return group

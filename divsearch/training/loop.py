@@ -7,17 +7,21 @@ from divsearch.core.console import say, warn
 from divsearch.core.errors import DivsearchError, describe
 from divsearch.core.estimator import Step
 from divsearch.core.interrupts import held_back
-from divsearch.store.drafts import building, clear_leftovers, discard, flush
+from divsearch.core.rollout import Rollout
+from divsearch.store.drafts import building, clear_leftovers, discard, flush, write_whole
 from divsearch.store.run_folder import RunFolder
 from divsearch.training.backend import Backend
 from divsearch.training.checkpoints import Checkpoints, CheckpointState
 from divsearch.training.dapo import penalise_overlong
 from divsearch.training.estimation import estimate_attempts
 from divsearch.training.experience import Experience
+from divsearch.training.format_warmup import RECORD, FormatWarmup
 from divsearch.training.gathering import gather
 from divsearch.training.metrics import Metrics, estimate_metrics, replay_metrics, rollout_metrics
-from divsearch.training.plan import Plan
+from divsearch.training.no_signal import has_no_signal, no_signal_error
+from divsearch.training.plan import Plan, ask
 from divsearch.training.replay import Replay
+from divsearch.training.resolving import default_format_lr
 from divsearch.training.starting_weights import check_unchanged, starting_mark
 from divsearch.training.validation import validate
 
@@ -25,15 +29,26 @@ from divsearch.training.validation import validate
 def take_steps(plan: Plan, backend: Backend, run: RunFolder) -> Generator[Metrics, None, None]:
     """Takes the run from its newest checkpoint, if any, to its model, and yields each log line.
 
-    If it is interrupted or closed, or a step fails before its update, the last step is saved.
+    An empty line comes first, once any warm-up is over. If the loop is interrupted or closed, or a
+    step fails before its update, the last step is saved.
     """
     options, mark = plan.train, starting_mark(plan)
-    start, replay = _restore(plan, backend, run, mark)
+    restored = _restore(plan, backend, run, mark)
+    start = restored.step if restored else 0
+    replay = Replay(options, restored.replay if restored else {})
+    if not restored and _teach_format(plan, backend, run):
+        taught = CheckpointState(
+            step=0, estimator=plan.estimator.state(), replay={}, starting_weights=mark
+        )
+        with held_back():
+            _save(plan, backend, run, taught)
+    yield {}
+    is_silent = has_no_signal(run.history())
     unsaved: CheckpointState | None = None
     try:
         for index in range(start, options.steps):
             began, step, done = time.monotonic(), plan.step(index), index + 1
-            experiences, metrics = _experience(plan, backend, replay, step)
+            experiences, metrics, sample = _experience(plan, backend, replay, step)
             with held_back():
                 unsaved = None  # The weights are now between two steps.
                 metrics |= backend.learn(experiences, step)
@@ -53,6 +68,9 @@ def take_steps(plan: Plan, backend: Backend, run: RunFolder) -> Generator[Metric
                 else:
                     unsaved = state.model_copy(deep=True)
             yield line
+            is_silent = is_silent and has_no_signal([line])
+            if is_silent and 0 < options.no_signal_steps <= done:
+                raise no_signal_error(plan, run.history(), sample)
     except (KeyboardInterrupt, GeneratorExit, DivsearchError):
         if unsaved:
             _save_on_stopping(plan, backend, run, unsaved)
@@ -61,7 +79,29 @@ def take_steps(plan: Plan, backend: Backend, run: RunFolder) -> Generator[Metric
         backend.export(draft)
 
 
-def _restore(plan: Plan, backend: Backend, run: RunFolder, mark: str | None) -> tuple[int, Replay]:
+def _teach_format(plan: Plan, backend: Backend, run: RunFolder) -> bool:
+    """Whether the weights have changed."""
+    options, starter = plan.train, plan.source.starter
+    if not options.format_steps or (starter and plan.config.answers in starter.answers):
+        return False
+    record = FormatWarmup(
+        task=plan.task,
+        chat=plan.source.chat,
+        student=backend,
+        problems=plan.train_problems,
+        ask=lambda problem: ask(plan.estimator, plan.source, problem, plan.step(0)),
+        sampling=plan.sampling,
+        seed=plan.config.seed,
+        lr=options.format_lr or default_format_lr(plan.source.size(), lora=options.lora_rank > 0),
+        most_updates=options.format_steps,
+    ).run()
+    write_whole(run.path / RECORD, record.model_dump_json(indent=2))
+    return record.updates > 0
+
+
+def _restore(
+    plan: Plan, backend: Backend, run: RunFolder, mark: str | None
+) -> CheckpointState | None:
     checkpoints = Checkpoints(run.checkpoints)
     clear_leftovers(run.path)
     clear_leftovers(run.checkpoints)
@@ -74,7 +114,7 @@ def _restore(plan: Plan, backend: Backend, run: RunFolder, mark: str | None) -> 
     checkpoints.prune(plan.train.keep_checkpoints)
     discard(run.model)  # The checkpoint that has just loaded holds the same weights.
     run.write_config(plan.config)
-    return state.step if state else 0, Replay(plan.train, state.replay if state else {})
+    return state
 
 
 def _save(plan: Plan, backend: Backend, run: RunFolder, state: CheckpointState) -> None:
@@ -100,7 +140,8 @@ def _is_due(done: int, interval: int) -> bool:
 
 def _experience(
     plan: Plan, backend: Backend, replay: Replay, step: Step
-) -> tuple[list[Experience], Metrics]:
+) -> tuple[list[Experience], Metrics, Rollout]:
+    """With one rollout, to show if there is nothing to learn from."""
     options, sampling = plan.train, plan.sampling
     gathered = gather(plan, backend.engine, replay, step)
     batch = gathered.kept
@@ -108,16 +149,19 @@ def _experience(
         assert sampling.max_tokens
         penalty = (sampling.max_tokens, options.overlong_tokens, options.overlong_penalty)
         batch = [penalise_overlong(attempts, *penalty) for attempts in batch]
-    estimate = estimate_attempts(plan.estimator, plan.embedder, batch, step)
+    estimate = estimate_attempts(
+        plan.estimator, plan.embedder, batch, step, defines_solved=plan.task.defines_solved
+    )
     messages = [attempts.question.messages(plan.task) for attempts in batch]
     prompts = plan.source.chat.encode_prompts(messages, sampling) if batch else []
     experiences = [
         Experience(prompt, attempts.rollouts, advantages_G, attempts.replayed)
         for prompt, attempts, advantages_G in zip(prompts, batch, estimate.advantages, strict=True)
     ]
-    return experiences, (
+    metrics = (
         rollout_metrics(gathered.sampled)
         | gathered.metrics
         | (replay_metrics(gathered.sampled) if options.replay_share else {})
         | estimate_metrics(estimate)
     )
+    return experiences, metrics, gathered.sampled[0].rollouts[-1]

@@ -19,6 +19,7 @@ DISPLAYED = {
     "reward": "reward {:.3f}",
     "diversity": "diversity {:.2f}",
     "entropy": "entropy {:.2f}",
+    "unparsed": "unparsed {:.0%}",
     "truncated": "truncated {:.0%}",
     "no_signal": "no signal {:.0%}",
 }

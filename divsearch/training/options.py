@@ -14,7 +14,6 @@ from pydantic import (
 from divsearch.core.estimator import LossAverage
 from divsearch.core.options import Options
 
-FULL_LR, LORA_LR = 1e-6, 1e-5
 Ratio = Literal["token", "sequence"]
 
 
@@ -22,7 +21,7 @@ class TrainOptions(Options):
     """The defaults suit a pretrained model; the starter's are in its recipe."""
 
     steps: PositiveInt | None = None
-    """Batches of rollouts to train on. By default, one epoch."""
+    """Batches of rollouts to train on. By default, the fewest whole epochs that make 24."""
     epochs: PositiveInt | None = None
     """Passes over the train split, in place of steps."""
     batch_size: PositiveInt = 8
@@ -32,7 +31,7 @@ class TrainOptions(Options):
     updates: PositiveInt = 1
     """Optimiser steps for each batch, each on its own share of the problems."""
     lr: PositiveFloat | None = None
-    """AdamW's rate. By default 1e-6, or 1e-5 with LoRA."""
+    """AdamW's rate. By default it follows the model's size, and is 10 times that with LoRA."""
     lr_schedule: Literal["constant", "cosine"] = "constant"
     """`cosine` lowers the rate to 0 over the run."""
     weight_decay: NonNegativeFloat = 0.01
@@ -78,6 +77,12 @@ class TrainOptions(Options):
     the device's memory, or 8,192 on veRL's GPUs. It never changes the gradient."""
     gradient_checkpointing: bool = False
     """Compute each layer again in the backward pass, to save memory. On for veRL's GPUs."""
+    format_steps: NonNegativeInt = 64
+    """The most updates that teach the reply format, if too few replies parse. 0 turns it off."""
+    format_lr: PositiveFloat | None = None
+    """The peak rate of those updates. By default it follows the model's size."""
+    no_signal_steps: NonNegativeInt = 5
+    """The run stops if this many first steps have no signal. 0 lets it go on."""
     max_failed_share: float = Field(0.1, ge=0, lt=1)
     """The run stops if more than this share of a step's rollouts cannot be scored."""
     save_every: PositiveInt = 50

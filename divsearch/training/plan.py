@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from divsearch.core.console import warn
+from divsearch.core.console import muted, warn
 from divsearch.core.embedder import Embedder
 from divsearch.core.errors import UsageError, unknown_name
 from divsearch.core.estimator import Estimator, Step
@@ -110,7 +110,8 @@ def make_plan(request: TrainRequest, resumed: RunFolder | None = None) -> Plan:
     if cluster:
         defaults = GPU_RANK_DEFAULTS if cluster.gpus else CPU_RANK_DEFAULTS
         train_values = defaults | given(**train_values)
-    train = resolve_train(train_values, loss, estimator, len(train_problems))
+    with muted():  # To find mistakes now. The model settles the rate, and which problems fit.
+        train = resolve_train(train_values, loss, estimator, len(train_problems), size=lambda: 1)
     for tracker in train.trackers:
         TRACKERS[tracker].require("train.trackers")
     if cluster:
@@ -119,15 +120,20 @@ def make_plan(request: TrainRequest, resumed: RunFolder | None = None) -> Plan:
     # These import torch, which the mistakes above need not wait for.
     from divsearch.models.devices import Placement
     from divsearch.models.opening import open_model
-    from divsearch.rollouts.fitting import fit_sampling
+    from divsearch.rollouts.fitting import fit_sampling, leave_out_too_long
 
     if not cluster:
         Placement.choose(engine)
     source = open_model(model, data, task, warmup, trust_code=request.trust_code)
     first_step = Step(index=0, total=train.steps, seed=seed)
     questions = [ask(estimator, source, problem, first_step) for problem in problems]
-    sampling = fit_sampling(source, task, questions, sampling)
+    fit = fit_sampling(source, task, questions, sampling)
+    sampling = fit.sampling
+    train_problems = leave_out_too_long(fit, source, train_problems, "train")
+    validation_problems = leave_out_too_long(fit, source, validation_problems, "validation")
+    train = resolve_train(train_values, loss, estimator, len(train_problems), source.size)
     if cluster:
+        check_division(cluster, train)
         _check_pictures_on_verl(source, train_problems)
     train = fit_overlong(train, loss, sampling.max_tokens or 0)
 
@@ -139,7 +145,9 @@ def make_plan(request: TrainRequest, resumed: RunFolder | None = None) -> Plan:
         seed=seed,
         backend="verl" if cluster else "local",
         loss=loss,
-        data=DataReference(path=str(data.path.resolve()), hash=problems_hash(problems)),
+        data=DataReference(
+            path=str(data.path.resolve()), hash=problems_hash(problems), too_long=len(fit.too_long)
+        ),
         task=task.spec(),
         method=estimator.spec(),
         answers=estimator.answers_per_rollout,

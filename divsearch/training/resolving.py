@@ -1,12 +1,15 @@
 """Filling in the `train.*` defaults that depend on the loss, the method or the data."""
 
+import math
+from collections.abc import Callable
+
 from divsearch.core.console import say, warn
 from divsearch.core.errors import UsageError
 from divsearch.core.estimator import Estimator
 from divsearch.registry.options import build_options
 from divsearch.registry.settings import Tree, given
 from divsearch.training.losses import DAPO_OVERLONG_SHARE, LOSSES, PPO
-from divsearch.training.options import FULL_LR, LORA_LR, ResolvedTrainOptions, TrainOptions
+from divsearch.training.options import ResolvedTrainOptions, TrainOptions
 from divsearch.training.schedule import batches_per_epoch
 
 # Each of these options acts only while the other is on.
@@ -16,11 +19,27 @@ SWITCHES = {
     "replay_max_age": "replay_share",
 }
 CLIPS = ("ratio", "clip_low", "clip_high")
+FEWEST_DEFAULT_STEPS = 24
+LR_TIMES_WEIGHTS, LEAST_LR, MOST_LR, MOST_FORMAT_LR = 4000, 1e-6, 1e-4, 2e-4
+LORA_FACTOR = 10
+
+
+def default_lr(weights: int, *, lora: bool) -> float:
+    """Inversely as the model's size, down to the papers' rate at theirs. See docs/own-data.md."""
+    rate = min(MOST_LR, max(LEAST_LR, LR_TIMES_WEIGHTS / weights))
+    return float(f"{rate * (LORA_FACTOR if lora else 1):.1e}")
+
+
+def default_format_lr(weights: int, *, lora: bool) -> float:
+    """Imitation has a far less noisy gradient than RL, and few updates."""
+    rate = min(MOST_FORMAT_LR, 10 * default_lr(weights, lora=False))
+    return float(f"{rate * (LORA_FACTOR if lora else 1):.1e}")
 
 
 def resolve_train(
-    values: Tree, loss: str, estimator: Estimator, problems: int
+    values: Tree, loss: str, estimator: Estimator, problems: int, size: Callable[[], int]
 ) -> ResolvedTrainOptions:
+    """`size` counts the model's weights."""
     options = build_options(TrainOptions, values, "train")
     group_size = options.group_size or estimator.default_group_size
     estimator.check(group_size)
@@ -29,9 +48,9 @@ def resolve_train(
         say(f"The train split has only {problems} problems, so each step takes them all.")
     epoch = batches_per_epoch(problems, batch_size) * options.steps_per_batch
     defaults = {
-        "steps": (options.epochs or 1) * epoch,
+        "steps": (options.epochs or math.ceil(FEWEST_DEFAULT_STEPS / epoch)) * epoch,
         "group_size": group_size,
-        "lr": LORA_LR if options.lora_rank else FULL_LR,
+        "lr": options.lr or default_lr(size(), lora=options.lora_rank > 0),
         "loss_average": estimator.default_loss_average,
         "lora_alpha": 2 * options.lora_rank or None,
         **LOSSES[loss],

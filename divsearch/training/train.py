@@ -1,7 +1,7 @@
 """`divsearch.train`."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from divsearch.store.run_folder import CONFIG, RunConfig, RunFolder
 from divsearch.store.run_identity import default_folder
 from divsearch.training.backend import Trainer
 from divsearch.training.metrics import figures
+from divsearch.training.no_signal import explain, has_no_signal
 from divsearch.training.plan import Plan, make_plan
 from divsearch.training.request import TrainRequest
 from divsearch.training.resuming import plan_resumption, steps_taken
@@ -123,7 +124,7 @@ def _announce(plan: Plan, run: RunFolder, request: TrainRequest) -> None:
         say(f"Backend: {config.backend}, because {plan.backend_reason}.")
     say(
         f"Run: {run.path}, {train.steps} steps of {train.batch_size} problems × "
-        f"{train.group_size} rollouts."
+        f"{train.group_size} rollouts, at a rate of {train.lr:g}."
     )
 
 
@@ -147,10 +148,12 @@ def _watch(trainer: Trainer, plan: Plan, run: RunFolder, start: int) -> None:
     with (
         tracking(plan.train.trackers, run, plan.config, start) as track,
         closing(trainer.steps(run)) as lines,
-        showing(progress),
+        ExitStack() as display,
     ):
         tracked = start
         try:
+            next(lines)  # A warm-up has a display of its own.
+            display.enter_context(showing(progress))
             for done, line in enumerate(lines, start + 1):
                 if done == start + 1:  # Starting up is no guide to the pace.
                     progress.restart_clock(start, line["seconds"] or 0)
@@ -166,11 +169,9 @@ def _watch(trainer: Trainer, plan: Plan, run: RunFolder, start: int) -> None:
 
 def _flag_trouble(history: Sequence[Mapping[str, Any]], plan: Plan) -> None:
     size = plan.train.batch_size
-    if all(line["no_signal"] == 1 for line in history):
-        warn(
-            "in every group, all rollouts earned the same reward, so the model learned nothing. "
-            "Try `divsearch warmup --model` first, easier problems or a stronger model."
-        )
+    if has_no_signal(history):
+        cause, fix = explain(plan, history)
+        warn(f"no step had any signal, so the model learned nothing: {cause}. {fix}")
     elif short := sum(line.get("groups", size) < size for line in history):
         warn(
             f"on {short} of {len(history)} steps, dynamic sampling found fewer than {size} groups "

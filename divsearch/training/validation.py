@@ -11,7 +11,7 @@ from divsearch.store.splits import first_problems
 from divsearch.training.metrics import Metrics, mean, rollout_metrics
 from divsearch.training.plan import Plan, ask
 
-KEPT = ("reward", "solved", "diversity", "truncated", "failed")
+KEPT = ("reward", "solved", "diversity", "unparsed", "truncated", "failed")
 
 
 def validate(plan: Plan, engine: Engine, step: Step) -> Metrics:

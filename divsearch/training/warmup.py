@@ -1,15 +1,19 @@
-"""`divsearch.warmup`: imitating a task's demonstrations, before any reward is seen."""
+"""`divsearch.warmup`: imitating a task's demonstrations, or the model's own replies."""
 
 import shutil
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from divsearch.core.console import say
-from divsearch.core.errors import UsageError
+from divsearch.core.errors import DivsearchError, UsageError
+from divsearch.core.options import Options
 from divsearch.core.problem import Prompting
 from divsearch.core.sampling import Sampling
+from divsearch.core.seeds import derive_rng
 from divsearch.models.options import EngineOptions, WarmupOptions
 from divsearch.models.starter.card import STARTER, is_starter
 from divsearch.registry.options import build_options, check_keys
@@ -17,24 +21,35 @@ from divsearch.registry.plugin_files import gather_plugin_files, stored_plugin_f
 from divsearch.registry.registry import Registry
 from divsearch.registry.settings import as_tree, merge, section
 from divsearch.rollouts.collect import Question
+from divsearch.rollouts.fitting import fit_sampling, leave_out_too_long
 from divsearch.store.data_folder import DataFolder
 from divsearch.store.drafts import building, claimed
 from divsearch.store.folders import check_destination, home
 from divsearch.store.formats import Record, holds_record, versions
 from divsearch.store.recipes import Recipe
 from divsearch.store.run_folder import model_location
+from divsearch.training.format_warmup import ENOUGH, FormatRecord, FormatWarmup
+from divsearch.training.resolving import default_format_lr
 
 if TYPE_CHECKING:
+    from divsearch.models.policy import Policy
     from divsearch.models.source import ModelSource
     from divsearch.models.supervised import Curriculum
 
 RECORD = "warmup.json"
+SECTIONS: dict[str, type[Options]] = {
+    "warmup": WarmupOptions,
+    "engine": EngineOptions,
+    "sampling": Sampling,
+}
 
 
 class WarmupRecord(Record):
     model: str
     task: dict[str, Any]
     warmup: dict[str, Any]
+    formats: Sequence[FormatRecord] = ()
+    """For each m, if the model learned from its own replies."""
     versions: dict[str, str]
 
 
@@ -56,7 +71,8 @@ def warmup(
     copies = stored_plugin_files(folder.path)
     task = folder.task(Registry(gather_plugin_files(plugins, copies, trust_code=trust_code)), {})
     name, asked = model_location(str(model or STARTER)), as_tree(options)
-    check_keys(asked, {"warmup": WarmupOptions.model_fields, "engine": EngineOptions.model_fields})
+    check_keys(asked, {key: kind.model_fields for key, kind in SECTIONS.items()})
+    sampling = build_options(Sampling, section(asked, "sampling"), "sampling")
     defaults = section(Recipe.load(STARTER).fields, "warmup") if is_starter(name) else {}
     settings = build_options(WarmupOptions, merge(defaults, section(asked, "warmup")), "warmup")
     engine = build_options(EngineOptions, section(asked, "engine"), "engine")
@@ -71,12 +87,19 @@ def warmup(
             check_destination(destination, overwrite=overwrite, is_ours=is_ours, inputs=[name])
 
         from divsearch.models.opening import open_model
-        from divsearch.models.supervised import Curriculum
+        from divsearch.models.source import save_model
+        from divsearch.models.supervised import Curriculum, imitate
 
         source = open_model(name, folder, task, settings, trust_code=trust_code)
         problems = folder.problems("train", task)
         curriculum = Curriculum(task, problems, settings, terse=source.starter is not None)
-        _check_fit(source, curriculum)
+        is_shown = curriculum.terse or _has_demonstrations(curriculum)
+        if is_shown:
+            curriculum.lessons(0)  # Refuses now a problem that has none.
+        prompting = Prompting(answers=max(settings.answers), terse=curriculum.terse)
+        fit = fit_sampling(source, task, [Question(p, prompting) for p in problems], sampling)
+        kept = leave_out_too_long(fit, source, problems, "train")
+        curriculum = replace(curriculum, problems=kept)
         record = WarmupRecord(
             model=name,
             task=task.spec(),
@@ -88,35 +111,71 @@ def warmup(
                 if name == STARTER:
                     shutil.copytree(source.locate(), draft, dirs_exist_ok=True)
                 else:
-                    _fine_tune(source, curriculum, engine, draft)
+                    with _loaded(source, engine) as policy:
+                        if is_shown:
+                            imitate(policy, source.chat, curriculum, f"Warming up {source.name}")
+                        else:
+                            taught = _teach_formats(
+                                source, policy, curriculum, fit.sampling, engine
+                            )
+                            record = record.model_copy(update={"formats": taught})
+                    save_model(policy.model, source.chat, draft)
                 (draft / RECORD).write_text(record.model_dump_json(indent=2), encoding="utf-8")
     path = str(destination or source.locate())
     say(f"The warmed-up model is in {path}.")
     return {"path": path, **record.model_dump()}
 
 
-def _check_fit(source: "ModelSource", curriculum: "Curriculum") -> None:
-    from divsearch.rollouts.fitting import fit_sampling
-
-    curriculum.lessons(0)  # Refuses a task that has no demonstrations.
-    prompting = Prompting(answers=max(curriculum.options.answers), terse=curriculum.terse)
-    questions = [Question(problem, prompting) for problem in curriculum.problems]
-    fit_sampling(source, curriculum.task, questions, Sampling())
+def _has_demonstrations(curriculum: "Curriculum") -> bool:
+    prompting, rng = Prompting(terse=curriculum.terse), derive_rng(0)
+    return curriculum.task.demonstration(curriculum.problems[0], prompting, rng) is not None
 
 
-def _fine_tune(
-    source: "ModelSource", curriculum: "Curriculum", engine: EngineOptions, folder: Path
-) -> None:
+@contextmanager
+def _loaded(source: "ModelSource", engine: EngineOptions) -> Iterator["Policy"]:
     import torch
 
     from divsearch.models.devices import Placement, cpu_threads
     from divsearch.models.policy import Policy
-    from divsearch.models.source import save_model
-    from divsearch.models.supervised import imitate
 
     placement = Placement.choose(engine)
     policy = Policy.of(source.load(torch.float32), placement, share_prompt=engine.share_prompt)
     say(f"Device: {policy}.")
     with cpu_threads(engine.threads):
-        imitate(policy, source.chat, curriculum, f"Warming up {source.name}")
-    save_model(policy.model, source.chat, folder)
+        yield policy
+
+
+def _teach_formats(
+    source: "ModelSource",
+    policy: "Policy",
+    curriculum: "Curriculum",
+    sampling: Sampling,
+    engine: EngineOptions,
+) -> list[FormatRecord]:
+    """From the model's own replies, as `train` does."""
+    from divsearch.training.local.student import LocalStudent
+
+    options, records = curriculum.options, []
+    default_lr = default_format_lr(policy.model.num_parameters(), lora=False)
+    for answers in options.answers:
+        record = FormatWarmup(
+            task=curriculum.task,
+            chat=source.chat,
+            student=LocalStudent(policy, source.chat, engine, options.micro_batch_tokens),
+            problems=curriculum.problems,
+            ask=partial(Question, prompting=Prompting(answers=answers)),
+            sampling=sampling,
+            seed=options.seed,
+            lr=options.lr if "lr" in options.model_fields_set else default_lr,
+            most_updates=options.steps,
+        ).run(too_few=ENOUGH)
+        records.append(record)
+    if not any(record.updates for record in records):
+        if any((record.parsed_before or 0) < ENOUGH for record in records):
+            raise DivsearchError(
+                f"{source.name} finished no reply to learn from, and the task "
+                f"'{curriculum.task.name}' has no demonstrations.",
+                "Raise sampling.max_tokens, or use a stronger model.",
+            )
+        say(f"The replies of {source.name} parse already, so it is saved as it is.")
+    return records

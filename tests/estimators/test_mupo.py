@@ -1,13 +1,14 @@
 import itertools
 import math
 import statistics
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import divsearch
 from divsearch.estimators.clustering import cosine_distances
-from divsearch.estimators.mupo import MUPO, distance_to_other_clusters
+from divsearch.estimators.mupo import MUPO, distance_to_other_clusters, gate
 from tests.estimators.plain import plain_z_scores
 from tests.support.fixtures import FIRST_STEP, make_group
 
@@ -204,6 +205,7 @@ def test_what_is_logged():
     assert MUPO(k=2).estimate([group], FIRST_STEP).diagnostics == pytest.approx(
         {
             "objective": 1 + 0.4 * 5 / 7,
+            "bonus": 0.4 * 5 / 7,
             "lambda": 0.4,
             "clusters": 2,
             "smallest_cluster": 3,
@@ -211,3 +213,24 @@ def test_what_is_logged():
             "embedding_distance": 12 / 21,
         }
     )
+
+
+@pytest.mark.parametrize(
+    ("rewards", "parsed", "expected"),
+    [
+        ([[0.2, 0.2], [0.9, 0.1], [0.3, 0.7], [0.8, 0.6]], [1, 1, 1, 1], [0, 1, 1, 1]),
+        ([[-3, -1], [-2, 0], [0, 0], [-5, 0]], [1, 1, 1, 1], [0, 1, 1, 0]),
+        ([[0, 0], [0, 0], [0, 0], [0.1, 0]], [0, 0, 1, 1], [0, 0, 0, 1]),
+        ([[1, 0], [0, 1], [0, 0], [0, 1]], [1, 1, 1, 1], [1, 1, 0, 1]),
+        ([[1, 1], [0, 1], [0, 1], [0, 1]], [1, 1, 1, 1], [1, 0, 0, 0]),
+        ([[0], [0], [0], [0]], [1, 1, 1, 1], [0, 0, 0, 0]),
+    ],
+    ids=["graded", "negative", "mostly-nothing", "exclusive", "right-or-wrong", "all-wrong"],
+)
+def test_without_a_notion_of_solved_the_gate_opens_at_the_median(rewards, parsed, expected):
+    rewards_GD = np.array(rewards)
+    group = make_group(
+        rewards_GD[:, None], solved_G=rewards_GD.min(axis=1) >= 1, parsed_GM=np.c_[parsed] > 0
+    )
+    assert gate(replace(group, defines_solved=False)).tolist() == list(map(bool, expected))
+    assert gate(group).tolist() == group.solved_GM[:, 0].tolist()

@@ -76,7 +76,6 @@ def test_random_w_warns_that_it_cannot_tell_problems_apart():
         ("mupo", [0, 1] * 5, {"texts": "ten chars."}, "list of 10"),
         ("mupo", [0, 1] * 4, {}, "need 9 rollouts"),
         ("mupo", [0, 1] * 5, {}, "embeddings or texts"),
-        ("mupo", [0, 0.5] * 5, {"texts": ["a"] * 10}, "solved"),
         ("mupo", [0, 1] * 5, {"texts": ["a"] * 10, "step": 3}, "total_steps"),
     ],
 )
@@ -97,3 +96,13 @@ def test_an_estimators_bad_output_never_reaches_the_loss(returned):
         estimate_groups(
             Careless(), None, [make_group(np.zeros((2, 1, 1)))], [np.ones(2, bool)], FIRST_STEP
         )
+
+
+def test_on_graded_rewards_mupo_gives_its_bonus_from_the_median_up():
+    rewards = np.linspace(0.1, 0.9, 9)
+    embeddings = np.random.default_rng(0).normal(size=(9, 4))
+
+    def found(**solved):
+        return divsearch.advantages("mupo", rewards, embeddings=embeddings, **solved).tolist()
+
+    assert found() == found(solved=rewards >= np.median(rewards)) != found(solved=rewards > 1)

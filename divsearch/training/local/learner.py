@@ -52,6 +52,10 @@ class Learner:
         self._enough = ENOUGH_FOR_A_CPU if is_cpu and not options.micro_batch_tokens else None
         self._updates_made = 0
 
+    @property
+    def micro_batch_tokens(self) -> int:
+        return self._budget
+
     def learn(self, batch: Sequence[Experience], step: Step) -> Metrics:
         rate = self._options.lr * (step.cosine if self._options.lr_schedule == "cosine" else 1)
         self.optimiser.param_groups[0]["lr"] = rate

@@ -1,14 +1,18 @@
 """The backend in which one model, on one device, both samples and learns."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from divsearch.core.console import say
 from divsearch.core.estimator import Step
 from divsearch.engines.local.engine import LocalEngine
 from divsearch.models.devices import cpu_threads
+from divsearch.models.supervised import Imitation
 from divsearch.store.run_folder import RunFolder
 from divsearch.training.experience import Experience
+from divsearch.training.format_warmup import Update
 from divsearch.training.local.learner import Learner
 from divsearch.training.local.state_files import load_state, save_state
 from divsearch.training.local.trainee import Trainee
@@ -39,6 +43,14 @@ class LocalTrainer:
             for line in take_steps(self._plan, self, run):
                 self._trainee.forget_products()  # Those of validation.
                 yield line
+
+    @contextmanager
+    def imitating(self) -> Iterator[Update]:
+        recording, self.engine = self.engine, replace(self.engine, tape=None)
+        try:
+            yield Imitation(self._trainee.policy, self._learner.micro_batch_tokens).update
+        finally:
+            self.engine = recording
 
     def learn(self, batch: Sequence[Experience], step: Step) -> Metrics:
         return self._learner.learn(batch, step)

@@ -1,6 +1,7 @@
 """The backend in which veRL's workers learn and its rollout servers sample."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +20,11 @@ from divsearch.core.estimator import Step
 from divsearch.core.faults import as_fault
 from divsearch.core.seeds import derive_seed
 from divsearch.engines.engine import Engine
+from divsearch.models.token_groups import TokenGroup
 from divsearch.registry.settings import Tree, merge
 from divsearch.training.checkpoints import unloadable
-from divsearch.training.experience import Experience, split_updates
+from divsearch.training.experience import Experience, Reply, split_updates
+from divsearch.training.format_warmup import Update
 from divsearch.training.metrics import Metrics, check_finite, learning_metrics, mean
 from divsearch.training.plan import Plan
 from divsearch.training.verl.batches import Rows
@@ -98,10 +101,38 @@ class VerlBackend:
             for replies in split_updates(batch, options)
         ]
         entropies = [entropy for rows in updates for entropy in self._assess(rows)]
-        measured = [self._update(rows, step) for rows in updates]
+        measured = []
+        for rows in updates:
+            self._workers.seek_schedule(step.index)
+            measured.append(self._update(rows, entropy=options.entropy_bonus > 0))
         self._steps_taken = step.index + 1
         rate = self._workers.seek_schedule(step.index)[0]
         return {"entropy": mean(entropies)} | learning_metrics(rate, measured, options)
+
+    @contextmanager
+    def imitating(self) -> Iterator[Update]:
+        yield self._imitate
+        self._workers.forget_moments()
+
+    @torch.no_grad()
+    def _imitate(self, groups: Sequence[TokenGroup], rate: float) -> float:
+        """At a ratio of 1, the policy gradient with advantage 1 is the supervised one."""
+        self._stop_serving()
+        replies = [
+            Reply(index, group.prompt, tokens, 1.0, np.zeros(len(tokens)), replayed=False)
+            for index, group in enumerate(groups)
+            for tokens in group.replies
+        ]
+        vision = self._plan.source.chat.vision
+        rows = Rows(replies, self._workers.world_size, balance=False, vision=vision)
+        limit = self._config.rollout.log_prob_max_token_len_per_gpu
+        output = self._workers.compute_log_prob(self._batch(rows, limit, compute_loss=False))
+        log_probs = rows.of_replies(output["log_probs"])
+        rows.set_old_log_probs(log_probs)
+        rows.fields["ref_log_prob"] = log_probs  # So that a KL term has no gradient.
+        self._workers.set_rate(rate)
+        self._update(rows, entropy=False)
+        return -float(np.mean(rows.reply_means(log_probs)))
 
     def save(self, folder: Path) -> None:
         self._stop_serving()
@@ -149,13 +180,11 @@ class VerlBackend:
             rows.fields["ref_log_prob"] = rows.of_replies(reference["log_probs"])
         return rows.reply_means(rows.of_replies(output["entropy"]))
 
-    def _update(self, rows: Rows, step: Step) -> dict[str, float]:
-        options = self._plan.train
-        self._workers.seek_schedule(step.index)
+    def _update(self, rows: Rows, *, entropy: bool) -> dict[str, float]:
         batch = self._batch(
             rows,
             self._config.actor.ppo_max_token_len_per_gpu,
-            calculate_entropy=options.entropy_bonus > 0,
+            calculate_entropy=entropy,
             global_batch_size=len(rows.replies),  # Padding must not count in the mean.
             mini_batch_size=len(rows),
             epochs=self._config.actor.ppo_epochs,

@@ -17,6 +17,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
+from divsearch.core.console import relayed
 from divsearch.training.verl.failures import as_message
 from divsearch.training.verl.sessions import end_session
 
@@ -63,7 +64,7 @@ def _serve(
         run, log = order
         _move_output(first_log, log)
         backend.check_shared(run.path)
-        with closing(take_steps(plan, backend, run)) as lines:
+        with relayed(lambda *said: send(said)), closing(take_steps(plan, backend, run)) as lines:
             for line in lines:
                 send(line)
                 if not inbox.empty():  # The only message now is to stop, and closing saves.

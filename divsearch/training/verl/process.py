@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from divsearch.core.cache import cache_folder
+from divsearch.core.console import say, warn
 from divsearch.core.errors import DivsearchError
 from divsearch.core.interrupts import held_back
 from divsearch.training.verl.sessions import end_session
@@ -35,12 +36,9 @@ class DriverProcess:
         return self.answer()
 
     def answer(self) -> Any:
-        try:
-            self._connection.poll(None)
-            with held_back():  # Half of a message would spoil the next.
-                answer = self._connection.recv()
-        except (EOFError, ConnectionError):
-            answer = DivsearchError(f"veRL's driver ended ({self._last_words()}).")
+        while isinstance(answer := self._receive(), tuple):  # What the loop says to the user.
+            message, is_warning = answer
+            (warn if is_warning else say)(message)
         if type(answer) is DivsearchError:
             raise DivsearchError(answer.cause, f"{answer.fix} veRL's log is {self.log}.".strip())
         if isinstance(answer, DivsearchError):
@@ -58,6 +56,14 @@ class DriverProcess:
         with suppress(ConnectionError, subprocess.TimeoutExpired):
             self._connection.send(None)
             self._process.wait(SECONDS_TO_SHUT_DOWN)
+
+    def _receive(self) -> Any:
+        try:
+            self._connection.poll(None)
+            with held_back():  # Half of a message would spoil the next.
+                return self._connection.recv()
+        except (EOFError, ConnectionError):
+            return DivsearchError(f"veRL's driver ended ({self._last_words()}).")
 
     def _last_words(self) -> str:
         status = self._process.wait()

@@ -40,6 +40,16 @@ class Worker(ActorRolloutRefWorker):
         return schedule.get_last_lr()[0]
 
     @on_every_rank
+    def set_rate(self, rate: float) -> None:
+        """Until the schedule next moves, which sets the rate from its first one again."""
+        for group in self.actor.engine.optimizer.param_groups:
+            group["lr"] = rate
+
+    @on_every_rank
+    def forget_moments(self) -> None:
+        self.actor.engine.optimizer.state.clear()
+
+    @on_every_rank
     def load_tensors_only(self, folder: str) -> None:
         """veRL's checkpoints are pickles, which it would load with their code."""
         os.environ["TORCH_FORCE_WEIGHTS_ONLY_LOAD"] = "1"

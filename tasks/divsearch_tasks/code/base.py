@@ -70,6 +70,10 @@ class CodeTask(Task):
             )
         probe.require(self.settings)
 
+    @property
+    def defines_solved(self) -> bool:
+        return True
+
     def format_request(self, answers: int) -> str:
         if answers == 1:
             return "Give your solution in one ```python code block."

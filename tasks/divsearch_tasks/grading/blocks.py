@@ -14,6 +14,10 @@ class BlockTask(Task):
     def is_readable(self, block: str) -> bool:
         """Whether the text holds an answer, right or wrong."""
 
+    @property
+    def defines_solved(self) -> bool:
+        return True
+
     def blocks(self, reply: str, answers: int) -> Sequence[str | None]:
         if answers == 1:
             return [reply]
