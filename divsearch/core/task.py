@@ -188,6 +188,10 @@ class Task(Plugin):
         """The words that would be the same in another data set, for the overlap check."""
         return question if isinstance(question := problem.data.get("question"), str) else None
 
+    def export_reply(self, problem: Problem, reply: str) -> str | None:
+        """The sheet's `prediction`, or None for a problem that VLMEvalKit's copy lacks."""
+        return reply
+
     def export_row(self, problem: Problem) -> Mapping[str, Any]:
         """The columns that VLMEvalKit needs beside a prediction."""
         return {}

@@ -181,6 +181,24 @@ def test_predictions_export_with_vlmevalkits_columns_and_stay_text():
     assert (cells["prediction"], row[-1].data_type) == ("=1+1  B", "s")
 
 
+def exported(name):
+    header, *rows = openpyxl.load_workbook(f"e/replies_{name}.xlsx").active.values
+    return [dict(zip(header, row, strict=True)) for row in rows]
+
+
+def test_wemaths_export_states_the_choice_where_vlmevalkit_looks_for_it():
+    wemath("123m")
+    scored([[r"<think>Answer: A?</think> \boxed{B}"], [r"As shown, \boxed{2}"], ["A"], [""]])
+    tails = [row["prediction"].rpartition("Answer")[2].strip(": ") for row in exported("WeMath")]
+    assert [tail[0] for tail in tails] == ["B", "B", "A", "N"]
+
+
+def test_hallusionbenchs_export_has_only_the_questions_that_vlmevalkit_has():
+    prepare("hallusionbench", [ILLUSION | {"visual_input": shown} for shown in "01"])
+    scored([["Yes"], ["No"]])
+    assert [row["index"] for row in exported("HallusionBench")] == ["VD_illusion_1_0_0_0"]
+
+
 @pytest.mark.parametrize(
     ("task", "good", "bad"),
     [
