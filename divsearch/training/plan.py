@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from divsearch.core.console import muted, warn
+from divsearch.core.console import muted, say, warn
 from divsearch.core.embedder import Embedder
 from divsearch.core.errors import UsageError, unknown_name
 from divsearch.core.estimator import Estimator, Step
@@ -37,6 +37,7 @@ from divsearch.training.verl.sizing import check_division, size_cluster
 if TYPE_CHECKING:
     from divsearch.models.source import ModelSource
 
+DEFAULT_METHOD = "vpo"
 CPU_RANK_DEFAULTS = {"micro_batch_tokens": 2048}
 GPU_RANK_DEFAULTS = {"micro_batch_tokens": 8192, "gradient_checkpointing": True}
 
@@ -194,6 +195,9 @@ def _check_pictures_on_verl(source: "ModelSource", problems: Sequence[Problem]) 
 def _experiment(request: TrainRequest, stored: RunConfig | None) -> tuple[str, str, int]:
     """The method, the loss and the seed."""
     method = request.method or (stored.method["name"] if stored else None)
+    if method is None and request.model:
+        method = DEFAULT_METHOD
+        say(f"Method: {method}. Name another with --method.")
     if method is None:
         names = ", ".join(Registry(gather_plugin_files(request.plugins)).names(Estimator))
         raise UsageError("No method was named.", f"Give --method one of {names}.")

@@ -25,7 +25,7 @@ LORA_FACTOR = 10
 
 
 def default_lr(weights: int, *, lora: bool) -> float:
-    """Inversely as the model's size, down to the papers' rate at theirs. See docs/own-data.md."""
+    """Inversely as the model's size, down to the papers' rate at theirs. See docs/training.md."""
     rate = min(MOST_LR, max(LEAST_LR, LR_TIMES_WEIGHTS / weights))
     return float(f"{rate * (LORA_FACTOR if lora else 1):.1e}")
 

@@ -108,7 +108,7 @@ def train(
 def _new_run(
     request: TrainRequest, out: str | Path | None, *, resume: bool
 ) -> tuple[RunFolder, Plan]:
-    if resume and request.method is None:
+    if resume and request.method is None and request.model is None:
         raise UsageError("There is no run to resume.", "Start one with --method.")
     plan = make_plan(request)
     if resume:

@@ -14,7 +14,7 @@ from divsearch import Prompting, UsageError
 from divsearch.core.rollout import Completion
 from divsearch.rollouts.scoring import score_completions
 from divsearch_tasks.qa.task import QATask
-from tests.support.fixtures import BRIEF_STEPS, json_lines, sets, write_json_lines
+from tests.support.fixtures import json_lines, write_json_lines
 from tests.support.prepared import problems_in
 
 PAGE = Path(__file__).parents[2] / "docs" / "own-data.md"
@@ -264,17 +264,15 @@ def test_another_process_rebuilds_the_task_from_its_spec_and_the_plugin_files():
     assert printed.strip() == "{'n': 3.0} False"
 
 
-def test_the_manuals_two_commands_lead_from_a_spreadsheet_to_a_run(cli, tiny_llama):
+def test_the_manuals_example_leads_from_its_spreadsheet_to_a_comparison(cli, unformatted):
     page = PAGE.read_text(encoding="utf-8")
-    blocks = re.findall("```(\\w+)\n(.*?)```", page, re.DOTALL)
-    Path("reward.py").write_text(next(text for kind, text in blocks if kind == "python"))
-    rows = "".join(f"What is {n} and {n}?,{2 * n}\n" for n in range(12))
-    Path("questions.csv").write_text("Question,Answer\n" + rows)
-    preprocess, train = (shlex.split(line)[1:] for line in blocks[0][1].splitlines())
-    cli(*preprocess, "--reward", "reward.py:score")
-    Path("reward.py").unlink()
-    cli(*train[:-1], tiny_llama, "--steps", 1, *sets(BRIEF_STEPS))
-    (run,) = Path("runs").iterdir()
-    assert "reward/brief" in json_lines(run / "metrics.jsonl")[0]
-    assert (run / "plugins" / "reward.py").exists()
+    shutil.copytree(PAGE.parents[1] / "examples", "examples")
+    commands = re.search("```sh\n(.*?)```", page, re.DOTALL)[1]
+    commands = commands.replace("HuggingFaceTB/SmolLM2-135M-Instruct", str(unformatted["model"]))
+    commands = re.sub(r"--steps \d+", "--steps 1 --set train.format_lr=0.01", commands)
+    for line in re.sub(r"max_tokens=\d+", "max_tokens=16", commands).splitlines():
+        shown = cli(*shlex.split(line)[1:]).stdout
+        shutil.rmtree("examples", ignore_errors=True)
+    assert "best@3" in shown and "slogans" in shown
+    assert json_lines("runs/slogans/metrics.jsonl")[0]["reward/brief"] > 0
     assert all(f"`{name}`" in page for name in QATask.model_fields)

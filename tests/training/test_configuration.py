@@ -1,8 +1,12 @@
 from pathlib import Path
 
 import pytest
+from transformers import AutoConfig
 
 import divsearch
+from divsearch.training.resolving import default_lr
+from tests.benchmarks.speed_work import SHAPES
+from tests.support.tiny_models import byte_tokenizer
 
 RECIPE = """
 train: {lr: 1e-4, steps: 7, kl: 0.5, group_size: 10}
@@ -96,3 +100,21 @@ def test_a_bad_recipe_is_refused_with_its_cause(resolve, text, message):
     Path("r.yaml").write_text(text)
     with pytest.raises(divsearch.UsageError, match=message):
         resolve(recipe="r.yaml")
+
+
+@pytest.mark.parametrize(
+    ("weights", "full", "lora"),
+    [(1e5, 1e-4, 1e-3), (135e6, 3e-5, 3e-4), (1.72e9, 2.3e-6, 2.3e-5), (8e9, 1e-6, 1e-5)],
+)
+def test_the_default_rate_follows_the_models_size(weights, full, lora):
+    assert (default_lr(weights, lora=False), default_lr(weights, lora=True)) == (full, lora)
+
+
+def test_a_model_alone_gets_a_method_a_rate_and_whole_epochs(letters):
+    """Its size comes from its configuration, so these 135 million weights need not exist."""
+    AutoConfig.for_model(**SHAPES["SmolLM2-135M"], tie_word_embeddings=True).save_pretrained("m")
+    byte_tokenizer().save_pretrained("m")
+    options = {"train.batch_size": 2, "engine.device": "cpu"}
+    config = divsearch.train(data=letters, model="m", dry_run=True, options=options)["config"]
+    assert (config["method"]["name"], config["train"]["lr"]) == ("vpo", 3e-5)
+    assert config["train"]["steps"] == 4 * 6

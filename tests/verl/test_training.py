@@ -21,6 +21,7 @@ from tests.support.letters import Letters
 from tests.support.runs import history
 from tests.support.tiny_models import stock_log_probs, tiny_model
 from tests.support.trackers import tensorboard_values
+from tests.support.unformatted import TAUGHT
 from tests.support.vision import changed_towers, prepare_pictured_questions, save_tiny_vlm
 from tests.verl.probe import Probe
 from tests.verl.running import COMPARABLE, STARTS_RAY, assert_same_history, on_either_seed, on_verl
@@ -217,3 +218,19 @@ def test_a_packaged_task_and_estimator_train_as_they_do_locally(cli, monkeypatch
     install_into(monkeypatch, ROOT / "plugins" / "divsearch-example")
     cli("preprocess", "lunch")
     train_both(cli, seed, "--method=rare", "--steps=2", *sets(STARTER))
+
+
+def test_the_format_is_taught_on_verl_and_a_resume_keeps_it(unformatted):
+    arguments = [f"--{key}={value}" for key, value in unformatted.items()]
+    arguments += ["--method=vpo", "--out=run", *sets(TAUGHT, {"cluster.cpu_ranks": 2})]
+    said = on_verl(*arguments, "--steps=1").finish()
+    assert "Teaching it the format" in said and "of replies parse" in said
+    taught = json.loads(Path("run/format_warmup.json").read_text())
+    (first,) = history("run")
+    assert taught["parsed_before"] == 0 and taught["parsed_after"] >= 0.8
+    assert first["unparsed"] <= 0.2 and first["grad_norm"] > 0 and first["lr"] == 1e-4
+
+    shutil.rmtree("run/model")
+    shutil.rmtree("run/checkpoints/step-000001")
+    assert "Teaching" not in on_verl(*arguments, "--steps=1", "--resume").finish()
+    assert history("run") == [pytest.approx(first, abs=1e-4)]
