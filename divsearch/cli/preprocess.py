@@ -19,8 +19,16 @@ def preprocess(
             help="A file, a folder or a hub data set. By default, the task's own.",
         ),
     ] = None,
+    subset: Annotated[
+        str | None, Option(metavar="NAME", help="One of the source's subsets, or configurations.")
+    ] = None,
     split: Annotated[
-        str | None, Option(metavar="NAME", help="Prepare only this split; a file becomes it.")
+        str | None,
+        Option(
+            metavar="NAME",
+            help="Prepare only this split; a file becomes it. Or the source's own, as in "
+            "train_sft,test_sft.",
+        ),
     ] = None,
     holdout: Annotated[
         float | None,
@@ -49,6 +57,7 @@ def preprocess(
             task,
             suite=suite,
             source=source,
+            subset=subset,
             split=split,
             holdout=holdout,
             reward=reward,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 from functools import cache
-from typing import Any, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -45,6 +45,17 @@ class LeftOut:
     """A few words, the same for every such row, such as `dated before 2025-02-01`."""
 
 
+class Label(int):
+    """A `ClassLabel` cell: the number that `datasets` gives, which as text is its `name`."""
+
+    name: str
+
+    def __new__(cls, number: int, name: str = "") -> Self:
+        label = super().__new__(cls, number)
+        label.name = name
+        return label
+
+
 class FieldError(ValueError):
     """A row is bad. The framework adds the file and the row's number to the message."""
 
@@ -61,8 +72,9 @@ class FieldError(ValueError):
 def row_field(row: Mapping[str, Any], name: str, kind: type[T], default: Any = ...) -> T:
     """A row's field as any type that pydantic checks, such as `str` or `list[Paragraph]`.
 
-    A number or a date serves as text, and JSON text as a list or an object. An absent, null or
-    blank field gives `default`, and without one it is an error.
+    A number or a date serves as text, and JSON text as a list or an object. A class label is its
+    name as text, and its number as `int`. An absent, null or blank field gives `default`, and
+    without one it is an error.
     """
     value = row.get(name)
     is_nan = isinstance(value, float) and math.isnan(value)  # How pandas writes a blank.
@@ -72,6 +84,8 @@ def row_field(row: Mapping[str, Any], name: str, kind: type[T], default: Any = .
         return cast(T, default)
     if isinstance(value, str) and not value.isascii() and (half := SURROGATE.search(value)):
         raise FieldError(name, f"holds {half[0]!r}, which is half of a character")
+    if kind is str and isinstance(value, Label):
+        value = value.name
     if kind is str and type(value) in (int, float, Decimal, date):
         value = str(value)
     is_json = isinstance(value, str) and kind is not str and value.lstrip().startswith(("[", "{"))

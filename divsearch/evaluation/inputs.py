@@ -8,6 +8,8 @@ from divsearch.core import limits
 from divsearch.core.errors import UsageError
 from divsearch.core.rollout import Completion
 from divsearch.store.rows import read_json_lines, read_whole
+from divsearch.store.sources.files import row_suffix
+from divsearch.store.sources.json_values import read_json
 
 LINE_FORM = 'Write each line like {"id": "0", "completion": "..."}.'
 
@@ -15,8 +17,10 @@ LINE_FORM = 'Write each line like {"id": "0", "completion": "..."}.'
 def read_completions(path: Path, known: Collection[str], where: str) -> dict[str, list[Completion]]:
     """Each named problem's completions, in file order. `known` holds the ids of `where`."""
     completions: dict[str, list[Completion]] = {}
-    for number, line in read_json_lines(path):
-        place = f"{path}, line {number},"
+    is_json = row_suffix(path.name) in (".json", ".json.gz")
+    lines = read_json(path, ["completion", "id"]) if is_json else read_json_lines(path)
+    for number, line in lines:
+        place = f"{path}, {'row' if is_json else 'line'} {number},"
         # As in samples.jsonl, where a request that failed must not be scored as an empty reply.
         error = line.get("error") if line.get("completion", "") is None else None
         text_kinds = (NoneType,) if error else (str,)

@@ -31,6 +31,8 @@ class Manifest(Record):
     """How many problems each has."""
     source: str | None
     """As `--source` would take it. On the hub, with its commit."""
+    subset: str | None = None
+    """The one that was read, of a source that has several."""
     left_out: dict[str, int] = Field(default_factory=dict)
     """How many of the source's rows were dropped on purpose, for each reason."""
     lacking_pictures: int = 0

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from divsearch.core.console import say, warn
-from divsearch.core.errors import UsageError
+from divsearch.core.errors import DivsearchError, UsageError
 from divsearch.core.task import Task
 from divsearch.registry.options import check_keys
 from divsearch.registry.registry import Registry
@@ -22,6 +22,7 @@ def preprocess(
     *,
     suite: str | None = None,
     source: str | Path | None = None,
+    subset: str | None = None,
     split: str | None = None,
     holdout: float | None = None,
     reward: str | Sequence[str] | None = None,
@@ -39,6 +40,7 @@ def preprocess(
         return preprocess_task(
             task,
             source=source,
+            subset=subset,
             split=split,
             holdout=holdout,
             rewards=[reward] if isinstance(reward, str) else reward or (),
@@ -52,9 +54,9 @@ def preprocess(
             "preprocess takes one task, or one suite.",
             "Name a task from `divsearch plugins list`, or give --suite mupo.",
         )
-    if split or holdout or reward or plugins:
+    if subset or split or holdout or reward or plugins:
         raise UsageError(
-            "--split, --holdout, --reward and --plugin are for one task, and not for a suite.",
+            "--subset, --split, --holdout, --reward and --plugin are for one task, not a suite.",
             "Leave them out, or prepare that task by itself.",
         )
     return _preprocess_suite(suite, source, out, options, overwrite=overwrite)
@@ -68,27 +70,43 @@ def _preprocess_suite(
     *,
     overwrite: bool,
 ) -> list[dict[str, Any]]:
-    """Those already there are kept, so the same call goes on after a download that failed."""
+    """One failure stops no other task. What is prepared is kept, so the same call goes on."""
     members, registry, settings = Suite.named(suite), Registry(), as_tree(options)
     kinds = {n: registry.find(Task, n) for n in (*members.training, *members.benchmarks)}
     check_keys(settings, {"task": [key for kind in kinds.values() for key in kind.model_fields]})
     sources = _sources(Path(source).expanduser(), kinds) if source else dict.fromkeys(kinds)
-    prepared = []
+    prepared, failures = [], {}
     for name, own_source in sources.items():
         folder = (Path(out) if out else home() / "data") / name
         own = {k: v for k, v in section(settings, "task").items() if k in kinds[name].model_fields}
-        if (folder / MANIFEST).exists() and not overwrite and not own:
-            say(f"{folder} is already prepared, and is kept. --overwrite would make it again.")
-            manifest = read_record(folder / MANIFEST, Manifest).model_dump(mode="json")
-            prepared.append({"path": str(folder), **manifest})
-        else:
-            arguments = {"task": own}
-            prepared.append(
-                preprocess_task(
-                    name, source=own_source, out=folder, options=arguments, overwrite=overwrite
-                )
-            )
+        try:
+            prepared.append(_preprocess_member(name, own_source, folder, own, overwrite=overwrite))
+        except DivsearchError as error:
+            say(f"{name} failed, for a reason given at the end.")
+            failures[name] = error
+    if failures:
+        is_usage = all(isinstance(error, UsageError) for error in failures.values())
+        reasons = "".join(f"\n- {name}: {error}" for name, error in failures.items())
+        kept = ", ".join(name for name in sources if name not in failures)
+        raise (UsageError if is_usage else DivsearchError)(
+            f"{len(failures)} of the suite's {len(sources)} tasks could not be prepared.{reasons}\n"
+            + (f"These are prepared, and are kept: {kept}." if kept else "None is prepared."),
+            "Run the command again, without --overwrite, for the rest.",
+        )
     return prepared
+
+
+def _preprocess_member(
+    task: str, source: Path | None, folder: Path, own: Mapping[str, Any], *, overwrite: bool
+) -> dict[str, Any]:
+    if overwrite or own or not (folder / MANIFEST).exists():
+        options = {"task": own}
+        return preprocess_task(
+            task, source=source, out=folder, options=options, overwrite=overwrite
+        )
+    say(f"{folder} is already prepared, and is kept. --overwrite would make it again.")
+    manifest = read_record(folder / MANIFEST, Manifest)
+    return {"path": str(folder), **manifest.model_dump(mode="json")}
 
 
 def _sources(root: Path, kinds: Mapping[str, type[Task]]) -> dict[str, Path | None]:

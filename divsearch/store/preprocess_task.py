@@ -35,6 +35,7 @@ def preprocess_task(
     task: str,
     *,
     source: str | Path | None = None,
+    subset: str | None = None,
     split: str | None = None,
     holdout: float | None = None,
     rewards: Sequence[str] = (),
@@ -44,7 +45,7 @@ def preprocess_task(
     overwrite: bool = False,
 ) -> dict[str, Any]:
     registry, built = _build_task(task, as_tree(options), plugins, rewards)
-    wanted = _wanted(split, holdout)
+    wanted = _wanted(split, holdout, subset, source)
     folder = Path(out) if out else home() / "data" / task
     with claimed(folder):
         is_ours = holds_record(folder / MANIFEST, Manifest)
@@ -95,6 +96,7 @@ def _prepare(
             task=task.spec(),
             splits={name: len(problems) for name, problems in splits.items()},
             source=found.name if found else None,
+            subset=found.subset if found else None,
             left_out=left_out,
             versions=versions(),
         )
@@ -129,13 +131,19 @@ def _build_task(
     return registry, registry.build(Task, spec, "task")
 
 
-def _wanted(split: str | None, holdout: float | None) -> Wanted:
-    if split is not None and split not in SPLITS:
-        raise unknown_name("split", split, SPLITS)
+def _wanted(
+    split: str | None, holdout: float | None, subset: str | None, source: str | Path | None
+) -> Wanted:
     if holdout is not None and not 0 < holdout < 1:
         raise UsageError(f"--holdout cannot be {holdout}.", "Give a share between 0 and 1.")
-    splits = [name for name in SPLITS if split in (None, name)]
-    return Wanted(splits, single=splits[0] if split else "test" if holdout is None else "train")
+    single: Split = "test" if holdout is None else "train"
+    if split is None:
+        return Wanted(SPLITS, single, subset=subset)
+    if split in SPLITS:
+        return Wanted([split], split, subset=subset)
+    if source is None:
+        raise unknown_name("split", split, SPLITS)
+    return Wanted(SPLITS, single, [name.strip() for name in split.split(",")], subset)
 
 
 def _carve(
@@ -178,12 +186,12 @@ def _complete(splits: Splits, holdout: float | None) -> Splits:
                 "Leave --holdout out.",
             )
         train = splits["train"]
-        held = held_out(train, max(1, round(holdout * len(train))))
+        held = held_out(train, max(1, round(holdout * len(train))), train.ranks)
         if not held.any():
             raise UsageError("One problem, or one family, cannot be split.", "Leave --holdout out.")
         splits["train"], splits[lacking[0]] = train[~held], train[held]
     if "train" in splits and "validation" not in splits:
-        held = held_for_validation(train := splits["train"])
+        held = held_for_validation(train := splits["train"], train.ranks)
         splits["train"], splits["validation"] = train[~held], train[held]
     return {name: splits[name] for name in SPLITS if splits.get(name)}
 

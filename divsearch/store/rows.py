@@ -6,8 +6,9 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from io import BufferedReader, TextIOWrapper
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, TextIO, cast
 
 from divsearch.core import limits
 from divsearch.core.errors import UsageError, describe
@@ -42,7 +43,7 @@ def read_whole(path: Path, most_bytes: int) -> str:
             content += block
         if len(content) > most_bytes:
             raise limits.too_large(path, most_bytes, "bytes", "Check that it is the right file.")
-        return content.decode("utf-8-sig")
+        return content.decode(json.detect_encoding(content))
 
 
 def check_size(path: Path) -> None:
@@ -60,11 +61,13 @@ def lines_of(file: TextIO, path: Path) -> Iterator[str]:
 
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
-    """UTF-8 text, gzipped if its name says so, in which every kind of line end reads as `\\n`."""
+    """UTF-8, or what its byte-order mark says, and gzipped if so named. Lines end in `\\n`."""
     check_size(path)
     opener = gzip.open if path.suffix.lower() == ".gz" else open
-    with reading(path), opener(path, "rt", encoding="utf-8-sig") as file:
-        yield file
+    with reading(path), opener(path, "rb") as file:
+        encoding = json.detect_encoding(cast(BufferedReader, file).peek(4))
+        with TextIOWrapper(cast(BufferedReader, file), encoding) as text:
+            yield text
 
 
 def json_fault(error: Exception) -> str:

@@ -20,14 +20,17 @@ def first_problems(problems: Sequence[Problem], limit: int | None) -> list[Probl
     return [problem for problem in problems if problem.family_key in families]
 
 
-def held_out(problems: Sequence[Problem], count: int) -> NDArray[np.bool_]:
+def held_out(
+    problems: Sequence[Problem], count: int, ranks: NDArray[np.int64] | None = None
+) -> NDArray[np.bool_]:
     """Which to hold out: whole families, in the order of their hashes, until there are `count`.
 
     At least one family is kept. No hash depends on `count` or on other rows, so a new row moves at
     most those at the boundary. Test and validation are taken in the same order, so a problem that
     crosses into test comes from validation, and was not trained on.
     """
-    ranks = np.fromiter(map(_rank, problems), np.int64, len(problems))
+    if ranks is None:
+        ranks = np.fromiter(map(holdout_rank, problems), np.int64, len(problems))
     if ranks.min() == ranks.max():
         # A task may keep no data, and tell its problems apart by id.
         ranks = np.array([derive_seed("holdout", *problem.family_key) for problem in problems])
@@ -35,18 +38,20 @@ def held_out(problems: Sequence[Problem], count: int) -> NDArray[np.bool_]:
     return (ranks <= np.partition(ranks, last)[last]) & (ranks < ranks.max())
 
 
-def _rank(problem: Problem) -> int:
+def holdout_rank(problem: Problem) -> int:
     """From the family, or else what the prompt may show. An id may be only a row's number."""
     if problem.family is not None:
         return derive_seed("holdout", problem.family)
     images = [image.digest or image.path for image in problem.images]
-    return derive_seed("holdout", json.dumps([dict(problem.data), images], sort_keys=True))
+    data = json.loads(json.dumps(dict(problem.data)))  # As stored, where every key is text.
+    return derive_seed("holdout", json.dumps([data, images], sort_keys=True))
 
 
-def held_for_validation(train: Sequence[Problem]) -> NDArray[np.bool_]:
-    return held_out(
-        train, min(MOST_VALIDATION_PROBLEMS, max(1, round(VALIDATION_SHARE * len(train))))
-    )
+def held_for_validation(
+    train: Sequence[Problem], ranks: NDArray[np.int64] | None = None
+) -> NDArray[np.bool_]:
+    count = min(MOST_VALIDATION_PROBLEMS, max(1, round(VALIDATION_SHARE * len(train))))
+    return held_out(train, count, ranks)
 
 
 def repeated(hashes: ArrayLike) -> NDArray[np.int64]:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from divsearch.core.errors import UsageError
 from divsearch.core.problem import Problem
 from divsearch.store.parquet_layout import problem_fields, problem_from
+from divsearch.store.splits import holdout_rank
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +24,8 @@ class Spooled(Sequence[Problem]):
 
     file: IO[bytes]
     offsets: NDArray[np.int64]
+    ranks: NDArray[np.int64]
+    """Each one's `holdout_rank`, so that splitting reads none again."""
     images: Path
 
     def __len__(self) -> int:
@@ -34,7 +37,7 @@ class Spooled(Sequence[Problem]):
     def __getitem__(self, index: slice | NDArray[np.bool_]) -> "Spooled": ...
     def __getitem__(self, index: int | slice | NDArray[np.bool_]) -> "Problem | Spooled":
         if isinstance(index, slice | np.ndarray):
-            return Spooled(self.file, self.offsets[index], self.images)
+            return Spooled(self.file, self.offsets[index], self.ranks[index], self.images)
         self.file.seek(self.offsets[index])
         return problem_from(json.loads(self.file.readline()), self.images)
 
@@ -48,11 +51,12 @@ class Spool(ExitStack):
 
     def keep(self, problems: Iterable[Problem]) -> Spooled:
         file = self.enter_context(TemporaryFile(dir=self._folder))  # noqa: SIM115
-        offsets, end = array("q"), 0
+        offsets, ranks, end = array("q"), array("q"), 0
         for problem in problems:
             offsets.append(end)
             end += file.write(_line(problem))
-        return Spooled(file, np.asarray(offsets), self._images)
+            ranks.append(holdout_rank(problem))
+        return Spooled(file, np.asarray(offsets), np.asarray(ranks), self._images)
 
 
 def _line(problem: Problem) -> bytes:

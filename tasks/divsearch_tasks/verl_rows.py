@@ -1,6 +1,7 @@
 """Rows that are already in veRL's layout, with a worded prompt and a ground truth."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeVar
 
@@ -11,6 +12,7 @@ from divsearch import FieldError, Message, row_field
 T = TypeVar("T")
 
 GROUND_TRUTH = "reward_model.ground_truth"
+JSON_OBJECT = re.compile(r'\s*\{\s*"\w+"\s*:')
 
 
 class Turn(BaseModel):
@@ -33,6 +35,8 @@ def ground_truth(row: Mapping[str, Any], kind: type[T]) -> T:
     value = row_field(row, "reward_model", dict[str, Any]).get("ground_truth")
     if isinstance(value, str) and value.startswith('"'):  # `preprocess` stores text as JSON.
         value = json.loads(value)
+    if kind is str and isinstance(value, str) and JSON_OBJECT.match(value):
+        raise FieldError(GROUND_TRUTH, f"is {value!r:.40}, a record of some other task")
     return row_field({GROUND_TRUTH: value}, GROUND_TRUTH, kind)
 
 

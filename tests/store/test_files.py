@@ -13,6 +13,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import openpyxl
+import pandas
 import pyarrow
 import pyarrow.parquet
 import pytest
@@ -95,6 +96,15 @@ SAME = {
     "list.json": "\ufeff" + json.dumps(OBJECTS, indent=1).replace("\n", "\r\n"),
     "key-case.json": json.dumps([{k.upper(): v for k, v in row.items()} for row in OBJECTS]),
     "lines.json": LINES,
+    "wide.tsv": table(delimiter="\t", lineterminator="\r\n").encode("utf-16"),
+    "big-end.jsonl": ("\ufeff" + LINES).encode("utf-16-be"),
+    "wide.csv.gz": gzip.compress(table().encode("utf-16"), mtime=0),
+    "wrapped.json": json.dumps({"version": 2, "data": OBJECTS}),
+    "columns.json": json.dumps({name: [row[name] for row in OBJECTS] for name in HEADER}),
+    **{
+        f"pandas-{orient}.json": pandas.DataFrame(OBJECTS, index=[5, 10, 2]).to_json(orient=orient)
+        for orient in (None, "index", "records", "split", "table")
+    },
     "gaps.jsonl": LINES.replace("\n", "\r\n \r\n"),
     "zipped.jsonl.gz": gzip.compress(LINES.encode(), mtime=0),
     "zipped.json.gz": gzip.compress(json.dumps(OBJECTS).encode(), mtime=0),
@@ -109,7 +119,9 @@ def test_a_file_as_it_is_really_saved_gives_the_same_problems(name):
 REFUSED = {
     "comma.csv": ("question,answer,topic\nA,1,x\n\nB, or C,2,\n", "row 4, has 4 cells"),
     "quote.csv": ('question,answer\nA,1\n"B,2\nC,3\n', "row 3, has a quote"),
-    "quoted-title.tsv": ('question\tanswer\n"Emma" is by?\tAusten\n', "row 2, has a quote"),
+    "broken.tsv": ('question\tanswer\n"A ""b"""\t1\n"Emma" is by?\t2\n', "row 3, has a quote"),
+    "halved.tsv": ('question\tanswer\n"A\nB"\t1\n"Emma" is by?\t2\n', "row 2, has 1 cells"),
+    "splits.json": (json.dumps({"train": OBJECTS, "test": OBJECTS}), "'train', 'test'"),
     "blank.csv": ('Quiz\nquestion,answer\n"A\nB",1\nC,\n', "row 4, .*'answer' is empty"),
     "short.csv": ("question,answer\nTotal\n", "row 2, .*'answer' is empty"),
     "names.csv": ("Quiz\nQuestion;Gold\nA;1\n", "'answer'. Row 2.*'Gold'.*task.answer=NAME"),
@@ -118,7 +130,6 @@ REFUSED = {
     "header.csv": ("question,answer\n", "holds no rows"),
     "empty.csv": ("", "holds no rows"),
     "windows.csv": (table().encode("cp1252"), "not UTF-8"),
-    "wide.tsv": (table(delimiter="\t").encode("utf-16"), "not UTF-8"),
     "cut.jsonl.gz": (SAME["zipped.jsonl.gz"][:-12], "as gzip"),
     "names.jsonl": (
         '\n{"prompt": "A"}',
@@ -144,6 +155,78 @@ def test_a_bad_file_is_refused_with_its_name_and_the_cause(name):
     with pytest.raises(UsageError, match=f"{re.escape(name)}.*{message}"):
         read(saved(name, content))
     assert [path.name for path in Path().iterdir()] == [name]
+
+
+def test_a_tsv_with_no_quoting_keeps_its_quotations():
+    rows = [["a", '"Emma" is by?', "Austen"], ["b", '"Hi"', '5" nail'], ["c", '"Open', "x"]]
+    assert read(saved("q.tsv", "".join("\t".join(row) + "\n" for row in [HEADER, *rows]))) == rows
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+def test_code_keeps_its_indent(quoting):
+    rows = [["a", "    x = 1", "  y"], ["b", "    if x:\n        y", "\tz"]]
+    assert read(saved("q.csv", table([HEADER, *rows], quoting=quoting))) == rows
+
+
+def test_padding_is_not_an_indent():
+    text = 'id, question, answer\na,   "B, or C", D\n'
+    assert read(saved("q.csv", text)) == [["a", "B, or C", "D"]]
+
+
+def test_one_row_with_lists_in_it_stays_one_row():
+    row = {"question": [{"role": "user", "content": "Who?"}], "answer": ["me"]}
+    assert read(saved("q.json", json.dumps(row))) == [["0", "Who?", "me"]]
+
+
+@pytest.mark.parametrize(
+    ("separator", "cell", "option", "expected"),
+    [
+        (";", "0,125", None, "0.125"),
+        (";", "-3,5", None, "-3.5"),
+        (";", "1.234,5", None, "1234.5"),
+        (";", "0.125", None, "0.125"),
+        (";", "1,234.5", None, "1,234.5"),
+        (";", "3,142", None, None),
+        (";", "3.142", None, None),
+        (";", "3,142", True, "3.142"),
+        (";", "3,142", False, "3,142"),
+        (";", "0,125", False, None),
+        (",", "3,142", None, "3,142"),
+        (",", "0,125", None, None),
+        ("\t", "-0,125", None, None),
+    ],
+)
+def test_a_decimal_comma_is_read_where_it_is_plain_and_else_refused(
+    separator, cell, option, expected
+):
+    saved("q.csv", table([HEADER, ["a", "How much?", cell]], delimiter=separator))
+    options = {"task.grading": "numeric", "task.decimal_comma": option}
+    if expected is None:
+        with pytest.raises(UsageError, match=r"row 2, .*task\.decimal_comma"):
+            divsearch.preprocess("qa", source="q.csv", options=options)
+    else:
+        divsearch.preprocess("qa", source="q.csv", options=options)
+        assert problems_in("data/qa")[0].gold["answers"] == [expected]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_completions_may_be_a_json_list(encoding):
+    read(saved("q.csv", table()))
+    replies = [{"id": "007", "completion": "007"}, {"id": "b", "completion": "no"}]
+    replies.append({"id": "c", "completion": "1.10"})
+    path = saved("c.json", json.dumps(replies, indent=1).encode(encoding))
+    result = divsearch.evaluate(completions=path, metrics=["pass@1"])
+    assert result["counts"]["solved"] == 2
+
+
+@pytest.mark.parametrize("task", ["gsm8k", "math"])
+def test_another_tasks_prepared_rows_are_refused(task, mazes):
+    with pytest.raises(UsageError, match=f"prepared for the task 'maze', and not '{task}'"):
+        divsearch.preprocess(task, source=mazes)
+    rows = pyarrow.parquet.read_table(mazes / "test.parquet").drop_columns("extra_info")
+    pyarrow.parquet.write_table(rows, "bare.parquet")
+    with pytest.raises(UsageError, match="some other task"):
+        divsearch.preprocess(task, source="bare.parquet")
 
 
 def test_half_of_a_surrogate_pair_is_refused():

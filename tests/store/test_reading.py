@@ -80,23 +80,19 @@ def folder_of(*names):
     ("names", "splits"),
     [
         (["only.jsonl", ".git/x.json", "~$only.xlsx", "notes.md"], {"test": 3}),
-        (["Train.JSONL", "val.jsonl", "test_results.jsonl"], {"train": 3, "validation": 3}),
+        (["Train.JSONL", "val.jsonl", "results.jsonl"], {"train": 3, "validation": 3}),
         (["my_train.json", "my_valid.json", "my_test.json"], dict.fromkeys(SPLITS, 3)),
         (["en/test/0000.jsonl", "en/test/0001.jsonl"], {"test": 6}),
-        (["test.jsonl", "old/test.jsonl"], {"test": 3}),
+        (["a.jsonl", "b.jsonl"], {"test": 6}),
     ],
 )
 def test_other_folders_are_read_by_their_files_names(names, splits):
     assert prepare(folder_of(*names))["splits"] == splits
 
 
-def test_shards_are_read_in_number_order_and_unread_files_are_named(capsys):
-    prepare(folder_of("test-10.jsonl", "test-9.jsonl", "extra.jsonl"))
-    problems = problems_in("data/riddles")
-    assert [(p.id, p.gold) for p in problems[2:4]] == [
-        ("2", "test-9.jsonl"),
-        ("3", "test-10.jsonl"),
-    ]
+def test_an_upstreams_shards_are_read_in_number_order_and_unread_files_are_named(capsys):
+    prepare(folder_of("10_dev.jsonl", "9_dev.jsonl", "extra.jsonl"))
+    assert [problem.gold for problem in problems_in("data/riddles")] == ["9_dev.jsonl"] * 2
     assert "Not reading 'extra.jsonl'" in capsys.readouterr().err
 
 
@@ -104,9 +100,8 @@ def test_shards_are_read_in_number_order_and_unread_files_are_named(capsys):
     ("names", "message"),
     [
         (["notes.md"], "holds no file of rows"),
-        (["a.jsonl", "b.jsonl"], "among 'a.jsonl', 'b.jsonl'"),
         (["test.jsonl", "test.json"], "several formats"),
-        (["en/test.jsonl", "fr/test.jsonl"], "several test splits.*mine/en"),
+        (["train_test.jsonl"], "belongs to both train and test"),
     ],
 )
 def test_an_unclear_folder_is_refused(names, message):
@@ -141,6 +136,10 @@ def test_with_no_source_only_the_needed_files_are_downloaded_and_only_once(hub):
     [
         ("me/mine@refs/pr/6", 4),
         ("hf://datasets/me/mine/fr", 3),
+        ("https://huggingface.co/datasets/me/mine", 4),
+        ("huggingface.co/datasets/me/mine/tree/main/fr/", 3),
+        ("https://hf.co/datasets/me/mine/tree/refs%2Fpr%2F6", 4),
+        ("https://huggingface.co/datasets/me/mine/resolve/main/en/test.jsonl?download=true", 1),
         ("hf://datasets/me/mine@main/en/test.jsonl", 1),
     ],
 )

@@ -6,11 +6,12 @@ import re
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
+from pathlib import PurePosixPath
+from urllib.parse import parse_qs, unquote, urlsplit
 
 ROUTE = re.compile(
     r"(?:/api)?/datasets/(?P<id>[^/]+/[^/]+)"
-    r"(?:/(?P<action>revision|tree|resolve)/(?P<revision>[^/]+)(?:/(?P<name>.+))?)?"
+    r"(?:/(?P<action>revision|tree|resolve|paths-info)/(?P<revision>[^/]+)(?:/(?P<name>.+))?)?"
 )
 
 
@@ -45,28 +46,49 @@ class _Handler(BaseHTTPRequestHandler):
         if not found:
             return self._send(404, b"{}", {"X-Error-Code": "RevisionNotFound"})
         commit, files = found
+        name = unquote(route["name"] or "")
         if route["action"] == "resolve":
             if route["id"] in hub.gated:
                 return self._send(401, b"{}", {"X-Error-Code": "GatedRepo"})
-            body = files[unquote(route["name"])]
+            if name not in files:
+                headers = {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit}
+                return self._send(404, b"{}", headers)
+            body = files[name]
             etag = f'"{hashlib.sha1(body).hexdigest()}"'
             return self._send(200, body, {"X-Repo-Commit": commit, "ETag": etag})
-        tree = [{"type": "file", "path": n, "size": len(files[n]), "oid": commit} for n in files]
-        reply = tree if route["action"] == "tree" else {"id": route["id"], "sha": commit}
+        reply = {"id": route["id"], "sha": commit}
+        if route["action"] == "paths-info":
+            asked = parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())
+            reply = [entry for entry in _entries(files) if entry["path"] in asked["paths"]]
+        elif route["action"] == "tree":
+            start, is_deep = f"{name}/".lstrip("/"), "recursive=true" in self.path.lower()
+            reply = [
+                entry
+                for entry in _entries(files)
+                if entry["path"].startswith(start)
+                and (is_deep or "/" not in entry["path"].removeprefix(start))
+            ]
         return self._send(200, json.dumps(reply).encode(), {})
 
-    do_HEAD = do_GET
+    do_HEAD = do_POST = do_GET
 
     def _send(self, status, body, headers):
         self.send_response(status)
         for name, value in {"Content-Length": len(body), **headers}.items():
             self.send_header(name, str(value))
         self.end_headers()
-        if self.command == "GET":
+        if self.command != "HEAD":
             self.wfile.write(body)
 
     def log_message(self, *_):
         pass
+
+
+def _entries(files):
+    folders = {str(folder) for name in files for folder in PurePosixPath(name).parents[:-1]}
+    entries = [{"type": "file", "path": name, "size": len(files[name])} for name in files]
+    entries += [{"type": "directory", "path": folder, "size": 0} for folder in sorted(folders)]
+    return [entry | {"oid": "0" * 40} for entry in entries]
 
 
 @contextmanager

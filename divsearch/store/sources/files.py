@@ -1,24 +1,36 @@
-"""The kinds of file that hold rows."""
+"""The kinds of file that hold rows.
 
-from collections.abc import Sequence
+Text files are not left to `datasets`, whose readers guess a type for each column. In CSV `007`
+would become 7 and `NA` nothing; in JSON "2024-02-01" would become a time, and 7 beside 0.5, 7.0.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from divsearch.core import limits
-from divsearch.core.errors import UsageError, describe
+from divsearch.core.errors import UsageError
 from divsearch.store.rows import NumberedRows, Row, check_size, read_json_lines
 from divsearch.store.sources.delimited import read_csv, read_tsv
 from divsearch.store.sources.json_values import read_json
 from divsearch.store.sources.shared_images import with_shared_images
 from divsearch.store.sources.tables import folded
+from divsearch.store.sources.typed_rows import (
+    Features,
+    Loader,
+    decoded,
+    read_arrow,
+    read_parquet,
+    read_with,
+)
 from divsearch.store.sources.workbooks import read_workbook
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson")
-ROW_SUFFIXES = (*TEXT_SUFFIXES, ".xlsx", ".parquet")
+ROW_SUFFIXES = (*TEXT_SUFFIXES, ".xlsx", ".parquet", ".arrow")
 KINDS = f"{', '.join(ROW_SUFFIXES)}, or one of the text ones followed by .gz"
-PARQUET_BATCH_ROWS = 64
-PARQUET_BUFFER_BYTES = 1 << 20
 
 
 def row_suffix(name: str) -> str | None:
@@ -31,35 +43,50 @@ def row_suffix(name: str) -> str | None:
 class RowFile:
     path: Path
     sheet: str | None = None
+    features: Features | None = None
+    """Those that its data card declares."""
+    loader: Loader | None = None
+    """Given where only `datasets` can read it."""
 
     def rows(self, columns: Sequence[str] = ()) -> NumberedRows:
         """`columns` are the fields that the reader needs, which are found in any letter case."""
         check_size(self.path)
+        if self.loader:
+            return self._tidied(read_with(self.loader, self.path, self.features), columns)
+        labelled = partial(decoded, features=self.features, path=self.path, is_text=True)
         match (row_suffix(self.path.name) or "").removesuffix(".gz"):
             case ".csv":
-                return read_csv(self.path, columns)
+                return self._table(read_csv(self.path, columns), columns)
             case ".tsv":
-                return with_shared_images(partial(read_tsv, self.path, columns))
+                rows = with_shared_images(partial(read_tsv, self.path, columns))
+                return self._table(rows, columns)
             case ".xlsx":
-                return read_workbook(self.path, columns, self.sheet)
+                return self._table(read_workbook(self.path, columns, self.sheet), columns)
             case ".json":
-                rows = read_json(self.path)
+                rows = labelled(read_json(self.path, columns))
             case ".jsonl" | ".ndjson":
-                rows = read_json_lines(self.path)
+                rows = labelled(read_json_lines(self.path))
             case ".parquet":
-                rows = _read_parquet(self.path)
+                rows = read_parquet(self.path, self.features)
+            case ".arrow":
+                rows = read_arrow(self.path, self.features)
             case _:
                 raise UsageError(
                     f"{self.path} is not a kind of file that divsearch reads.",
                     f"Save or name it as {KINDS}.",
                 )
-        return ((number, _respelled(row, columns)) for number, row in self._shallow(rows))
+        return self._tidied(rows, columns)
 
-    def _shallow(self, rows: NumberedRows) -> NumberedRows:
+    def _table(self, rows: NumberedRows, columns: Sequence[str]) -> NumberedRows:
+        """Its names arrive in lower case, but for `columns`."""
+        features = {folded(name): feature for name, feature in (self.features or {}).items()}
+        return decoded(rows, _respelled(features, columns), self.path, is_text=True)
+
+    def _tidied(self, rows: NumberedRows, columns: Sequence[str]) -> NumberedRows:
         for number, row in rows:
             if limits.nests_too_deep(row):
                 raise limits.too_deep(f"{self.path}, row {number},")
-            yield number, row
+            yield number, _with_nested(_respelled(row, columns), columns)
 
 
 def _respelled(row: Row, columns: Sequence[str]) -> Row:
@@ -67,23 +94,23 @@ def _respelled(row: Row, columns: Sequence[str]) -> Row:
     return {spelling.get(folded(key), key): row[key] for key in row} if spelling else row
 
 
-def _read_parquet(path: Path) -> NumberedRows:
-    import pyarrow
-    import pyarrow.parquet
+def _with_nested(row: Row, columns: Sequence[str]) -> Row:
+    """A column such as `answers.text` is a field within a field."""
+    for column in columns:
+        if "." in column and column not in row:
+            with suppress(LookupError):
+                row[column] = _within(row, folded(column).split("."))
+    return row
 
-    try:
-        # Without a buffer, pyarrow reads a whole row group at once.
-        with pyarrow.parquet.ParquetFile(
-            path, buffer_size=PARQUET_BUFFER_BYTES, pre_buffer=False
-        ) as file:
-            groups = map(file.metadata.row_group, range(file.num_row_groups))
-            widest = max((g.total_byte_size // max(1, g.num_rows) for g in groups), default=0)
-            if widest > limits.ROW_CHARACTERS:
-                raise limits.too_long_a_row(f"A row of {path}")
-            count = min(PARQUET_BATCH_ROWS, limits.ROW_CHARACTERS // (widest or 1))
-            batches = file.iter_batches(count, use_threads=False)
-            yield from enumerate((row for batch in batches for row in batch.to_pylist()), start=1)
-    except (OSError, ValueError, pyarrow.ArrowException) as error:
-        raise UsageError(
-            f"{path} cannot be read as Parquet ({describe(error)}).", "Make or copy it again."
-        ) from error
+
+def _within(value: Any, steps: Sequence[str]) -> Any:
+    """A number picks from a list, and a name is taken from each of its items."""
+    if not steps or value is None:
+        return value
+    if isinstance(value, Mapping):
+        return _within({folded(key): item for key, item in value.items()}[steps[0]], steps[1:])
+    if not isinstance(value, list):
+        raise LookupError(steps[0])
+    if steps[0].isdecimal():
+        return _within(value[int(steps[0])], steps[1:])
+    return [_within(item, steps) for item in value]

@@ -1,33 +1,57 @@
-"""A `.json` file, read in pieces: a list of objects, objects by id, or one after another."""
+"""A `.json` file, read in pieces: a list of objects, one after another, or one that holds them."""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence, ValuesView
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, TextIO, TypeGuard
 
 from divsearch.core import limits
 from divsearch.core.errors import UsageError
 from divsearch.store.rows import NumberedRows, json_fault, open_text
+from divsearch.store.sources.tables import folded
 
 CHUNK_CHARACTERS = 1 << 16
 NOT_SPACE = re.compile(r"[^ \t\n]")
 FIX = "A .json file holds one list of objects, or an object on each line."
 
 
-def read_json(path: Path) -> NumberedRows:
+def read_json(path: Path, columns: Sequence[str] = ()) -> NumberedRows:
     with open_text(path) as file:
-        for number, row in enumerate(_Window(file, path).rows(), start=1):
+        for number, row in enumerate(_Window(file, path).rows(columns), start=1):
             if not isinstance(row, dict):
                 raise UsageError(f"{path}, row {number}, is not a JSON object.", FIX)
             yield number, row
 
 
-def _keyed_rows(value: Any) -> list[Any]:
-    """A file's only value is one row, unless it holds nothing but objects, each under its id."""
-    if isinstance(value, dict) and value and all(isinstance(row, dict) for row in value.values()):
-        return [{"id": key} | row for key, row in value.items()]
+def _rows_within(value: Any, columns: Sequence[str]) -> Iterable[Any]:
+    """A file's only value is one row, unless it has one of the shapes that hold several."""
+    if not isinstance(value, dict) or not value:
+        return [value]
+    fields = {folded(key): item for key, item in value.items()}
+    has_columns = bool(columns) and folded(columns[0]).partition(".")[0] in fields
+    if _all(dict, value.values()):
+        labels = dict.fromkeys(label for cells in value.values() for label in cells)
+        if has_columns or all(map(str.isdecimal, labels)):  # As pandas writes by default.
+            return ({name: cells.get(i) for name, cells in value.items()} for i in labels)
+        return ({"id": key} | row for key, row in value.items())
+    if has_columns:
+        is_by_column = _all(list, value.values()) and _all(str, fields.get(folded(columns[0]), ()))
+        if is_by_column and len(set(map(len, value.values()))) == 1:
+            return (dict(zip(value, c, strict=True)) for c in zip(*value.values(), strict=True))
+        return [value]
+    names, data = value.get("columns"), value.get("data")
+    if _all(str, names) and _all(list, data) and {*map(len, data)} == {len(names)}:
+        return (dict(zip(names, cells, strict=True)) for cells in data)
+    lists = {key: item for key, item in value.items() if _all(dict, item)}
+    if len(lists) == 1 and (columns or len(value) == 1 or "data" in lists):
+        return lists.popitem()[1]
     return [value]
+
+
+def _all(kind: type, items: Any) -> TypeGuard[Collection[Any]]:
+    is_filled = isinstance(items, list | ValuesView) and len(items) > 0
+    return is_filled and all(isinstance(item, kind) for item in items)
 
 
 class _Window:
@@ -38,11 +62,11 @@ class _Window:
         self._decoder = json.JSONDecoder()
         self._text, self._position, self._lines_passed = "", 0, 0
 
-    def rows(self) -> Iterator[Any]:
+    def rows(self, columns: Sequence[str]) -> Iterator[Any]:
         if not self._take("["):
             if self._next_character():
                 first = self._value()
-                yield from [first] if self._next_character() else _keyed_rows(first)
+                yield from [first] if self._next_character() else _rows_within(first, columns)
             while self._next_character():
                 yield self._value()
             return

@@ -47,6 +47,8 @@ def read_part(
         pictures = pictures or Pictures(nearby, PictureStore.unprepared())
         for position, (path, number, row) in enumerate(_rows(files, task, columns)):
             place, problem_id = f"{path}, row {number}", ids.of(row, position)
+            if read_row is None and not columns:
+                _check_prepared_for(task, row, path)
             problem = _read(read_row or task.read_row, row, problem_id, place, task)
             if isinstance(problem, LeftOut):
                 left_out[problem.reason] += 1
@@ -55,6 +57,16 @@ def read_part(
                 field, ids = ids.passed_over, Ids(None)
                 say(f"{path}: '{field}' is blank or repeats, so ids are row numbers from 0.")
             yield pictures.store.adopt(problem, partial(pictures.files.read, path), place)
+
+
+def _check_prepared_for(task: Task, row: Row, path: Path) -> None:
+    """Every task's prepared rows have the same columns, so another's would pass for its own."""
+    extra, prepared_for = row.get("extra_info"), row.get("data_source")
+    if isinstance(extra, dict) and extra.get("divsearch") and prepared_for != task.name:
+        raise UsageError(
+            f"{path} was prepared for the task '{prepared_for}', and not '{task.name}'.",
+            "Give it to --data as it is, or give --source this task's own rows.",
+        )
 
 
 def _read(read: ReadRow, row: Row, problem_id: str, place: str, task: Task) -> Problem | LeftOut:

@@ -59,8 +59,8 @@ class QATask(Task):
     """How an answer is compared with the right ones. By default `exact`, or none with `reward`."""
     tolerance: float = Field(0, ge=0, lt=1)
     """For `numeric`: the error allowed, as a share of the right answer."""
-    decimal_comma: bool = False
-    """For `numeric`: the answer column writes three and a half as 3,5."""
+    decimal_comma: bool | None = None
+    """For `numeric`: the answer column writes three and a half as 3,5, or never does."""
     instructions: str | None = None
     """Text to put at the top of every prompt."""
     reward: FileFunction | tuple[FileFunction, ...] | None = None
@@ -126,7 +126,7 @@ class QATask(Task):
         for image in images:
             prompt_hash.update(image.content or image.path.encode())
         return Problem(
-            id=text_in(row, self.id) if self.id else problem_id,
+            id=text_in(row, self.id).strip() if self.id else problem_id,
             data=data,
             components=components,
             weights=[float(name == VERL_SCORE) for name in components]
@@ -134,7 +134,9 @@ class QATask(Task):
             else None,
             gold=gold,
             visible=self.visible,
-            family=text_in(row, self.family) if self.family else prompt_hash.hexdigest()[:16],
+            family=text_in(row, self.family).strip()
+            if self.family
+            else prompt_hash.hexdigest()[:16],
             images=images,
         )
 
@@ -151,7 +153,9 @@ class QATask(Task):
     def read_question(self, row: Mapping[str, Any], problem_id: str) -> Problem:
         if self.visible:
             return self.read_row(row, problem_id)
-        problem = without_gold(text_in(row, self.id) if self.id else problem_id, **self._data(row))
+        problem = without_gold(
+            text_in(row, self.id).strip() if self.id else problem_id, **self._data(row)
+        )
         return replace(problem, images=self._images(row))
 
     def _images(self, row: Mapping[str, Any]) -> list[ImagePart]:
@@ -182,7 +186,7 @@ class QATask(Task):
         answers = answers_in(row, self.answer, self.separator)
         if self.grading != "numeric":
             return answers
-        return [as_number(text, self.answer, decimal_comma=self.decimal_comma) for text in answers]
+        return [as_number(a, row, self.answer, decimal_comma=self.decimal_comma) for a in answers]
 
     def _own_components(self, row: Mapping[str, Any]) -> Sequence[str]:
         """In the order first returned, so that task.weights means the same on every row."""
