@@ -27,7 +27,13 @@ from divsearch.store.sources.library import using_datasets
 from divsearch.store.sources.tables import listing
 from divsearch.store.sources.typed_rows import Features, Loader
 
-NOT_ROWS = ("manifest.json", "state.json", "dataset_info.json", "dataset_infos.json", "dataset_dict.json")
+NOT_ROWS = (
+    "manifest.json",
+    "state.json",
+    "dataset_info.json",
+    "dataset_infos.json",
+    "dataset_dict.json",
+)
 FRONT_MATTER = re.compile(r"\s*---[\r\n]+(?P<yaml>.*?)[\r\n]+---[ \t]*(?:[\r\n]|$)", re.DOTALL)
 ELSEWHERE = re.compile(r"^[/\\~]|:|(?:^|/)\.\.(?:/|$)")
 NOT_FOR_READING = ("config_name", "data_dir", "data_files", "description", "features", "version")
