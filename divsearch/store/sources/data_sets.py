@@ -93,7 +93,7 @@ class DataSet:
         """The files of rows, less those that a data card leaves out of all its subsets."""
         if not self._configs:
             return self.row_files
-        found = set()
+        found: set[str] = set()
         with self._outline({name: name for name in self.row_files}) as (datasets, folder):
             for pattern in self._patterns(datasets):
                 with suppress(FileNotFoundError):

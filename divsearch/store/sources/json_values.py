@@ -2,9 +2,9 @@
 
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence, ValuesView
+from collections.abc import Iterable, Iterator, Sequence, ValuesView
 from pathlib import Path
-from typing import Any, TextIO, TypeGuard
+from typing import Any, TextIO
 
 from divsearch.core import limits
 from divsearch.core.errors import UsageError
@@ -40,7 +40,7 @@ def _rows_within(value: Any, columns: Sequence[str]) -> Iterable[Any]:
         if is_by_column and len(set(map(len, value.values()))) == 1:
             return (dict(zip(value, c, strict=True)) for c in zip(*value.values(), strict=True))
         return [value]
-    names, data = value.get("columns"), value.get("data")
+    names, data = value.get("columns", ()), value.get("data", ())
     if _all(str, names) and _all(list, data) and {*map(len, data)} == {len(names)}:
         return (dict(zip(names, cells, strict=True)) for cells in data)
     lists = {key: item for key, item in value.items() if _all(dict, item)}
@@ -49,7 +49,7 @@ def _rows_within(value: Any, columns: Sequence[str]) -> Iterable[Any]:
     return [value]
 
 
-def _all(kind: type, items: Any) -> TypeGuard[Collection[Any]]:
+def _all(kind: type, items: Any) -> bool:
     is_filled = isinstance(items, list | ValuesView) and len(items) > 0
     return is_filled and all(isinstance(item, kind) for item in items)
 
