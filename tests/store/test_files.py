@@ -184,6 +184,8 @@ def test_one_row_with_lists_in_it_stays_one_row():
         (";", "0,125", None, "0.125"),
         (";", "-3,5", None, "-3.5"),
         (";", "1.234,5", None, "1234.5"),
+        (";", "1\xa0234,5", None, "1234.5"),
+        (";", "1.234.567", None, "1234567"),
         (";", "0.125", None, "0.125"),
         (";", "1,234.5", None, "1,234.5"),
         (";", "3,142", None, None),
@@ -207,6 +209,21 @@ def test_a_decimal_comma_is_read_where_it_is_plain_and_else_refused(
     else:
         divsearch.preprocess("qa", source="q.csv", options=options)
         assert problems_in("data/qa")[0].gold["answers"] == [expected]
+
+
+def test_a_columns_other_numbers_settle_its_decimal_mark():
+    def numbers(*cells):
+        saved("q.csv", table([HEADER[1:], *(["Q", cell] for cell in cells)], delimiter=";"))
+        options = {"task.grading": "numeric"}
+        divsearch.preprocess("qa", source="q.csv", options=options, overwrite=True)
+        return [problem.gold["answers"][0] for problem in problems_in("data/qa")]
+
+    assert numbers("3,142", "1.000", "0,125", "7") == ["3.142", "1000", "0.125", "7"]
+    assert numbers("3.142", "1,000", "0.125") == ["3.142", "1,000", "0.125"]
+    with pytest.raises(UsageError, match="fraction or thousands"):
+        numbers("3,142", "0,5", "0.5")
+    with pytest.raises(UsageError, match="not one number"):
+        numbers("1.5,2")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])

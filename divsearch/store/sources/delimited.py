@@ -3,8 +3,8 @@
 import csv
 import re
 from collections import deque
-from collections.abc import Iterator, Sequence
-from itertools import zip_longest
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice, zip_longest
 from pathlib import Path
 
 from divsearch.core import limits
@@ -22,7 +22,8 @@ QUOTED_CELL = re.compile(r'"(?:[^"]|"")*+"')
 class SemicolonRow(dict[str, str]):
     """Spreadsheets separate by semicolons where the comma is the decimal mark."""
 
-    may_have_decimal_comma = True
+    cells_of: Callable[[str], Iterator[str]]
+    """Reads a whole column, whose other numbers may show which mark that is."""
 
 
 def read_csv(path: Path, columns: Sequence[str]) -> NumberedRows:
@@ -44,8 +45,17 @@ def _read(path: Path, columns: Sequence[str], separators: str) -> NumberedRows:
     header.require_columns(str(path))
     is_bare = separator == "\t" and _quotes_are_text(path, header)
     cells = _bare_rows(path, header) if is_bare else _checked_rows(path, separator, header)
+
+    def cells_of(column: str) -> Iterator[str]:
+        index = header.names(columns).index(column)
+        below = islice(_checked_rows(path, separator, header), header.number, None)
+        return (cell for row in below for cell in row[index : index + 1])
+
     for number, row in named_rows(cells, header, columns, str(path)):
-        yield number, SemicolonRow(row) if separator == ";" else row
+        if separator == ";":
+            row = SemicolonRow(row)
+            row.cells_of = cells_of
+        yield number, row
 
 
 def _header(path: Path, separator: str, columns: Sequence[str]) -> Header | None:

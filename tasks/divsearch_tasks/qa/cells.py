@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 from divsearch import FieldError, row_field
@@ -12,6 +13,8 @@ from divsearch_tasks.grading.numbers import parse_number
 DOUBTFUL_POINT = re.compile(r"\.(?!\d{3}[.,])")
 # Its one mark may be decimal, or may group thousands.
 EITHER_WAY = re.compile(r"\D*(?<![.,])[1-9]\d{0,2}[.,]\d{3}\D*")
+ONE_NUMBER = re.compile(r"\D*+\d[\d.,\s]*+\D*")
+THOUSANDS_MARK = re.compile(r"(?<=\d)[.\s](?=\d{3}(?!\d))")
 # No grouping of thousands starts with 0.
 ZERO_AND_COMMA = re.compile(r"\D*0\d*,\d")
 INDENT = re.compile(r"(?: {2}|\t)[ \t]*")
@@ -41,11 +44,13 @@ def as_number(text: str, row: Mapping[str, Any], column: str, *, decimal_comma: 
     text = text.strip()
     if decimal_comma is None:
         decimal_comma = _has_decimal_comma(text, row, column)
-    if decimal_comma and DOUBTFUL_POINT.search(text):
+    elif decimal_comma and DOUBTFUL_POINT.search(text):
         raise FieldError(
             column, f"is {text!r:.60}, whose point is unclear under task.decimal_comma"
         )
-    number = text.replace(".", "").replace(",", ".") if decimal_comma else text
+    number = text
+    if decimal_comma:
+        number = THOUSANDS_MARK.sub("", text).replace(",", ".")
     if ZERO_AND_COMMA.match(number) or parse_number(number) is None:
         hint = "; for a decimal comma, set task.decimal_comma=true" if "," in number else ""
         raise FieldError(column, f"is {text!r:.60}, which is not one number{hint}")
@@ -53,16 +58,32 @@ def as_number(text: str, row: Mapping[str, Any], column: str, *, decimal_comma: 
 
 
 def _has_decimal_comma(text: str, row: Mapping[str, Any], column: str) -> bool:
-    """Only in a table of semicolons, and only where the number can be read in no other way."""
-    if not getattr(row, "may_have_decimal_comma", False):
+    """Only in a table of semicolons, where the number or the rest of its column shows it."""
+    if not (cells_of := getattr(row, "cells_of", None)):
         return False
-    if EITHER_WAY.fullmatch(text):
+    if not EITHER_WAY.fullmatch(text):
+        return _decimal_mark(text) == ","
+    if len(marks := _decimal_marks(cells_of, column)) != 1:
         raise FieldError(
             column,
             f"is {text!r:.60}, which in a table of semicolons may be a fraction or thousands; "
             "set task.decimal_comma to true or false",
         )
-    return text.count(",") == 1 and "." not in text.partition(",")[2]
+    return "," in marks
+
+
+@lru_cache(maxsize=1)
+def _decimal_marks(cells_of: Callable[[str], Iterable[str]], column: str) -> set[str]:
+    plain = (c for c in cells_of(column) if ONE_NUMBER.fullmatch(c) and not EITHER_WAY.fullmatch(c))
+    return set(filter(None, map(_decimal_mark, plain)))
+
+
+def _decimal_mark(number: str) -> str | None:
+    """The last mark between digits, unless it repeats as only one of thousands can."""
+    marks = re.findall(r"[.,](?=\d)", number)
+    if not marks:
+        return None
+    return str(marks[-1]) if marks.count(marks[-1]) == 1 else {".": ",", ",": "."}[marks[-1]]
 
 
 def storable(value: Any) -> Any:
