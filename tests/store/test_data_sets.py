@@ -10,6 +10,7 @@ from pathlib import Path
 
 import datasets
 import openpyxl
+import pyarrow.ipc
 import pytest
 import yaml
 from huggingface_hub import constants
@@ -43,6 +44,13 @@ def lines(rows):
 def parquet(rows, features=None):
     file = io.BytesIO()
     datasets.Dataset.from_list(rows, features).to_parquet(file)
+    return file.getvalue()
+
+
+def feather(rows):
+    file, table = io.BytesIO(), pyarrow.Table.from_pylist(rows)
+    with pyarrow.ipc.new_file(file, table.schema) as writer:
+        writer.write(table)
     return file.getvalue()
 
 
@@ -150,7 +158,7 @@ LAYOUTS = {
     "labels in Parquet": ({"test.parquet": parquet(LABELLED, LABELS)}, {}, TEST),
     "labels in a card": ({"test.jsonl": lines(LABELLED)} | card(dataset_info=DECLARED), {}, TEST),
     "labels in a card, for CSV": (
-        {"q.csv": "question,answer\nIs it?,1\nOr not?,no\n"}
+        {"q.csv": "question,answer\nIs it?,1\nOr not?,0\n"}
         | card(config("default", "q.csv"), dataset_info=DECLARED),
         {},
         TEST,
@@ -167,6 +175,7 @@ LAYOUTS = {
         {},
         TEST,
     ),
+    "Arrow's file format": ({"test.arrow": feather(rows("a"))}, {}, TEST),
     "another compression": ({"test.jsonl.bz2": bz2.compress(lines(rows("a")).encode())}, {}, TEST),
 }
 
@@ -193,6 +202,11 @@ def test_a_saved_folder_gives_the_rows_of_load_from_disk():
     next(Path("saved/test").glob("data-*")).unlink()
     with pytest.raises(UsageError, match="not whole"):
         prepared("saved")
+
+
+def test_a_split_that_a_card_calls_train_is_never_taken_for_test():
+    declared = {"config_name": "default", "data_files": [{"split": "train", "path": "v2/*"}]}
+    assert list(prepared(written(named("v2/a.jsonl") | card(declared)))) == ["train", "validation"]
 
 
 def test_a_nested_field_is_named_with_a_dot():

@@ -49,6 +49,8 @@ class Contents:
     features: Features | None = None
     loader: Loader | None = None
     """The library's own for these files."""
+    is_declared: bool = False
+    """The splits were named by their author, whatever their files are called."""
 
     def row_file(self, path: Path) -> RowFile:
         is_ours = row_suffix(path.name) and not (self.loader and self.loader.options)
@@ -79,7 +81,7 @@ class DataSet:
                 "Leave --subset out. To read one of its folders, give that as --source.",
             )
         if saved := self._saved():
-            return Contents(saved)
+            return Contents(saved, is_declared=True)
         if self._configs or not self.row_files:
             return self._resolved({name: name for name in self._visible}, subset)
         # Left to itself it would train on Test.csv, skip a workbook, and refuse splits that differ
@@ -140,6 +142,7 @@ class DataSet:
             builder.config.name if len(self._configs) > 1 else subset,
             builder.info.features or getattr(builder.config, "features", None),
             None if builder.name == "imagefolder" else Loader(builder.name, options),
+            is_declared=any(isinstance(entry, dict) for entry in config.get("data_files") or ()),
         )
 
     @contextmanager
@@ -179,7 +182,7 @@ class DataSet:
         """What `save_to_disk` wrote. Loading it would restore its format, which may be torch's."""
         with suppress(KeyError, TypeError, ValueError):
             if {"state.json", "dataset_info.json"} <= self._names:
-                starts = {"train": ""}
+                starts = {json.loads(self._text("state.json"))["_split"] or "rows": ""}
             elif "dataset_dict.json" in self._names:
                 starts = {s: f"{s}/" for s in json.loads(self._text("dataset_dict.json"))["splits"]}
             else:

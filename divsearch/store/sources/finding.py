@@ -103,7 +103,7 @@ def _as_upstream(
 def _as_held(data: DataSet, contents: Contents, wanted: Wanted) -> Source:
     if contents.subset and contents.subset != wanted.subset:
         say(f"Reading the subset '{contents.subset}'. --subset names another.")
-    parts = split_parts(contents.splits, wanted, data.where)
+    parts = split_parts(contents, wanted, data.where)
     check_parts(parts, data.row_files, wanted, data.where)
     fetched = {p: [contents.row_file(data.fetch(n)) for n in names] for p, names in parts.items()}
     return Source(data.where, fetched, subset=contents.subset)

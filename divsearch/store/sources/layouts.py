@@ -11,7 +11,7 @@ from divsearch.core.console import say, warn
 from divsearch.core.errors import UsageError, unknown_name
 from divsearch.core.problem import SPLITS, Split
 from divsearch.core.reading import Upstream
-from divsearch.store.sources.data_sets import stem
+from divsearch.store.sources.data_sets import Contents, stem
 from divsearch.store.sources.tables import listing
 
 # The words by which `datasets` knows a split's files.
@@ -64,9 +64,13 @@ def upstream_parts(
     return {part: found[part] for part in needed if found[part]}
 
 
-def split_parts(splits: Parts, wanted: Wanted, where: str) -> Parts:
+def split_parts(contents: Contents, wanted: Wanted, where: str) -> Parts:
     """From a data set's own splits, whatever they are called, to ours."""
-    splits = {name: files for name, files in splits.items() if files}
+    splits = {name: files for name, files in contents.splits.items() if files}
+    if list(splits) == ["train"] and not contents.is_declared and not wanted.named:
+        # `datasets` calls rows train when nothing says what they are.
+        is_named = any(SPLIT_WORDS["train"] & _words(file) for file in splits["train"])
+        splits = splits if is_named else {wanted.single: splits["train"]}
     chosen = _asked_for(splits, wanted) if wanted.named else _likeliest(splits, wanted, where)
     if unread := [name for name in splits if name not in chain(*chosen.values())]:
         say(f"{where} also has the splits {listing(unread)}, which --split can name.")
@@ -115,12 +119,8 @@ def _asked_for(splits: Parts, wanted: Wanted) -> dict[str, list[str]]:
 
 def _likeliest(splits: Parts, wanted: Wanted, where: str) -> dict[str, list[str]]:
     """For each of our splits, the one of that name, or else the only one that suggests it."""
-    if len(splits) == 1:
-        ((name, files),) = splits.items()
-        # `datasets` calls rows train when nothing says what they are.
-        is_unnamed = name == "train" and not any(SPLIT_WORDS["train"] & _words(f) for f in files)
-        if is_unnamed or not _meant(name):
-            return {wanted.single: [name]}
+    if len(splits) == 1 and not any(map(_meant, splits)):
+        return {wanted.single: list(splits)}
     chosen: dict[str, list[str]] = {}
     for ours in wanted.splits:
         names: list[str] = [ours] if ours in splits else [n for n in splits if _meant(n) == ours]

@@ -17,6 +17,8 @@ from divsearch.store.sources.library import using_datasets
 
 BATCH_ROWS = 64
 BUFFER_BYTES = 1 << 20
+ARROW_FILE = b"ARROW1"
+"""Starts Arrow's file format, and not its streaming one."""
 REMAKE = "Make or copy it again."
 
 Features = Mapping[str, Any]
@@ -54,8 +56,13 @@ def read_arrow(path: Path, features: Features | None) -> NumberedRows:
     import pyarrow.ipc
 
     with _reading(path, "Arrow"), pyarrow.OSFile(str(path)) as file:
-        reader = pyarrow.ipc.open_stream(file)
-        yield from _rows(reader, features or _stored_features(reader.schema, path), path)
+        if file.read_at(len(ARROW_FILE), 0) == ARROW_FILE:
+            reader = pyarrow.ipc.open_file(file)
+            batches = map(reader.get_batch, range(reader.num_record_batches))
+        else:
+            file.seek(0)
+            batches = reader = pyarrow.ipc.open_stream(file)
+        yield from _rows(batches, features or _stored_features(reader.schema, path), path)
 
 
 def read_with(loader: Loader, path: Path, features: Features | None) -> NumberedRows:
