@@ -13,7 +13,7 @@ def train(
         Option(
             metavar="NAME",
             help="grpo, vpo, mupo, multi-rlvr, max-at-k, maxrl, gdpo, random-w, "
-            "goal-conditioned, or a plugin's estimator.",
+            "goal-conditioned, or a plugin's estimator. With --model, vpo by default.",
         ),
     ] = None,
     data: flags.Data = None,
