@@ -8,7 +8,7 @@ from typing import Any
 
 from divsearch.core.errors import DivsearchError, UsageError
 from divsearch.core.estimator import Estimator, Step
-from divsearch.core.group import Group
+from divsearch.core.group import Group, lowest_rewards, missing_lowered
 from divsearch.core.messages import Message, TextPart, as_text_chat, images_in
 from divsearch.core.problem import Problem, Prompting, Split
 from divsearch.core.rollout import Completion, Rollout
@@ -23,6 +23,9 @@ from divsearch.rollouts.judge_settings import settle_judge
 from divsearch.rollouts.judging import check_rubric
 from divsearch.rollouts.scoring import score_completions
 from divsearch.store.data_folder import DataFolder
+
+WRONG_ANSWER = "0"
+"""Scored to learn how low rewards go, since a blank reply may come before any other."""
 
 
 class Bridge:
@@ -62,6 +65,8 @@ class Bridge:
         self._estimator, self._seed = estimator, seed
         self._prompting = Prompting(answers=estimator.answers_per_rollout, terse=terse)
         self._splits: dict[Split, dict[str, Problem]] = {}
+        self._lowest: dict[str, float] = {}
+        self._tried: set[str] = set()
 
     def trl_rows(self, split: Split = "train") -> list[dict[str, Any]]:
         """For `datasets.Dataset.from_list`. `images`, if there are any, holds paths."""
@@ -88,8 +93,12 @@ class Bridge:
         texts = [each if isinstance(each, str) else each[-1]["content"] for each in completions]
         problems = [self._problems(split)[name] for split, name in divsearch]
         step = trainer_state.global_step if trainer_state else 0
-        pairs = zip(problems, self._rollouts(problems, texts), strict=True)
-        return [None if own.failed else self._reward(p, own, step) for p, own in pairs]
+        pairs = list(zip(problems, self._rollouts(problems, texts), strict=True))
+        groups: dict[str, list[tuple[Problem, Rollout]]] = {}
+        for problem, rollout in pairs:
+            groups.setdefault(problem.id, []).append((problem, rollout))
+        lowest = {name: lowest_rewards(group) for name, group in groups.items()}
+        return [None if r.failed else self._reward(p, r, step, lowest[p.id]) for p, r in pairs]
 
     def write_verl_parquet(self, path: str | Path, split: Split = "train") -> None:
         """For veRL's `data.train_files`, with prompts that ask for the method's m answers."""
@@ -116,7 +125,8 @@ class Bridge:
         (rollout,) = self._rollouts([problem], [solution_str])
         if rollout.failed:
             raise DivsearchError(f"Problem '{problem.id}' could not be scored ({rollout.error}).")
-        return {"score": self._reward(problem, rollout, 0), "acc": float(rollout.solved_M.any())}
+        reward = self._reward(problem, rollout, 0, {})
+        return {"score": reward, "acc": float(rollout.solved_M.any())}
 
     def _problems(self, split: Split) -> dict[str, Problem]:
         if split not in self._splits:
@@ -134,10 +144,25 @@ class Bridge:
 
     def _rollouts(self, problems: Sequence[Problem], texts: Sequence[str]) -> list[Rollout]:
         pairs, answers = zip(problems, texts, strict=True), self._prompting.answers
-        return score_completions(self._task, [(p, answers, Completion(text=t)) for p, t in pairs])
+        scored = score_completions(self._task, [(p, answers, Completion(text=t)) for p, t in pairs])
+        for name, reward in lowest_rewards(zip(problems, scored, strict=True)).items():
+            self._lowest[name] = min(reward, self._lowest.get(name, reward))
+        return scored
 
-    def _reward(self, problem: Problem, rollout: Rollout, index: int) -> float:
+    def _lowest_so_far(self, problem: Problem) -> Mapping[str, float]:
+        """Stands in for the lowest rewards of a group that the trainer does not show."""
+        if not self._tried.issuperset(problem.components):
+            self._tried.update(problem.components)
+            reply = self._task.format_reply([WRONG_ANSWER] * self._prompting.answers)
+            self._rollouts([problem], [reply])
+        return self._lowest
+
+    def _reward(
+        self, problem: Problem, rollout: Rollout, index: int, lowest: Mapping[str, float]
+    ) -> float:
         """Random weights come from the step and the problem, so a group's replies share them."""
+        if None in rollout.answers:
+            rollout = missing_lowered(problem, rollout, lowest or self._lowest_so_far(problem))
         group = Group.of(problem, self._prompting, [rollout])
         step = Step(index=index, total=index + 1, seed=self._seed)
         return float(self._estimator.rollout_rewards(group, step)[0])

@@ -1,6 +1,6 @@
 """The scored rollouts of one problem, as arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -11,12 +11,42 @@ from divsearch.core.problem import Problem, Prompting
 from divsearch.core.rollout import Rollout
 
 
+def lowest_rewards(scored: Iterable[tuple[Problem, Rollout]]) -> dict[str, float]:
+    """Each component's lowest value among the answers that were given."""
+    lowest: dict[str, float] = {}
+    for problem, rollout in scored:
+        for rewards_D in [] if rollout.failed else rollout.rewards_MD[rollout.parsed_M].tolist():
+            for name, reward in zip(problem.components, rewards_D, strict=True):
+                lowest[name] = min(reward, lowest.get(name, reward))
+    return lowest
+
+
+def missing_ranked_last(
+    problem: Problem, rollouts: Sequence[Rollout], otherwise: Mapping[str, float] | None = None
+) -> list[Rollout]:
+    """Lowers each missing answer to the group's lowest rewards, so that no weights favour it.
+
+    A group that gave no answer has none, and takes those of `otherwise`.
+    """
+    if all(None not in rollout.answers for rollout in rollouts):
+        return list(rollouts)
+    lowest = lowest_rewards((problem, rollout) for rollout in rollouts) or otherwise or {}
+    return [missing_lowered(problem, rollout, lowest) for rollout in rollouts]
+
+
+def missing_lowered(problem: Problem, rollout: Rollout, lowest: Mapping[str, float]) -> Rollout:
+    lowest_D = [lowest.get(name, np.inf) for name in problem.components]
+    ceiling_MD = np.where(rollout.parsed_M[:, None], np.inf, lowest_D)
+    return replace(rollout, rewards_MD=np.minimum(rollout.rewards_MD, ceiling_MD))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Pool:
     """What a search strategy chooses from. Failed rollouts are left out."""
 
     problem: Problem
     rewards_GMD: Floats
+    """A missing answer has 0, or the pool's lowest in a component that goes below 0."""
     solved_GM: Bools
     answers: Sequence[Sequence[str | None]]
     """Canonical answers by rollout; None where one is missing."""
@@ -31,7 +61,7 @@ class Pool:
 
     @classmethod
     def of(cls, problem: Problem, prompting: Prompting, rollouts: Sequence[Rollout]) -> Self:
-        scored = [rollout for rollout in rollouts if not rollout.failed]
+        scored = missing_ranked_last(problem, [r for r in rollouts if not r.failed])
         shape = (len(scored), prompting.answers, len(problem.components))
         lengths = [len(r.completion.tokens) for r in scored if r.completion.tokens is not None]
         return cls(
@@ -78,6 +108,12 @@ class Group(Pool):
     """Whether `solved_GM` is the task's own notion, and not the default rule's guess at one."""
 
     def penalised(self, penalties_G: Floats) -> Self:
-        """Lowers all of a rollout's components alike, so that each w*·r falls by its penalty."""
+        """Lowers all of a rollout's components alike, so that each w*·r falls by its penalty.
+
+        A rollout with no answer pays at least what any with one does, or it would outrank that.
+        """
+        answered_G = self.parsed_GM.any(axis=1)
+        least_G = np.where(answered_G, 0, penalties_G[answered_G].max(initial=0))
+        penalties_G = np.maximum(penalties_G, least_G)
         lowered_GMD = self.rewards_GMD - penalties_G[:, None, None] / self.problem.weights_D.sum()
         return replace(self, rewards_GMD=lowered_GMD, penalties_G=penalties_G, unpenalised=self)

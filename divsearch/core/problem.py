@@ -36,6 +36,8 @@ class Problem:
     """The pictures that a prompt may show."""
     categories: Sequence[str] = ()
     """An evaluation reports each one's problems apart, too."""
+    unscored: Sequence[str] = ()
+    """Components that `weights_D` gives no weight. An evaluation sets it, and it is not stored."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.id, str) or not self.id:
@@ -60,6 +62,10 @@ class Problem:
 
     @property
     def weights_D(self) -> Floats:
+        return self._all_weights_D * [name not in self.unscored for name in self.components]
+
+    @property
+    def _all_weights_D(self) -> Floats:
         if self.weights is None:
             return np.full(len(self.components), 1 / len(self.components))
         return np.array(self.weights, dtype=np.float64)
@@ -75,7 +81,7 @@ class Problem:
     def visible_weights_D(self) -> Floats:
         """w* on the components that search may see, scaled to sum to 1. All 0 if there are none."""
         hidden = set(self.hidden_components)
-        weights_D = self.weights_D * [name not in hidden for name in self.components]
+        weights_D = self._all_weights_D * [name not in hidden for name in self.components]
         return weights_D / (weights_D.sum() or 1)
 
     @property

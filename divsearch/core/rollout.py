@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+import numpy as np
+
 from divsearch.core.arrays import Bools, Floats
 
 GIVEN_UP = "the server stopped answering"
@@ -62,7 +64,7 @@ class Rollout:
     answers: tuple[str | None, ...]
     """The M answers in the task's canonical form; None where one is missing."""
     rewards_MD: Floats
-    """A missing answer is a zero row. A failed rollout is all NaN."""
+    """A missing answer is a zero row, which a pool may lower. A failed rollout is all NaN."""
     solved_M: Bools
     error: str | None = None
     stated: tuple[str | None, ...] = ()
@@ -71,6 +73,10 @@ class Rollout:
     @property
     def failed(self) -> bool:
         return self.error is not None
+
+    @property
+    def parsed_M(self) -> Bools:
+        return np.array([answer is not None for answer in self.answers], dtype=bool)
 
     @property
     def status(self) -> Status:

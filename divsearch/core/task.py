@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -30,6 +31,8 @@ class Task(Plugin):
     one, rate the components that its rubric names."""
     consults_judge: ClassVar[bool] = False
     """The scorer asks any judge where its rules fall short. It needs no rubric."""
+    format_components: ClassVar[tuple[str, ...]] = ()
+    """Rewards that only help training. An evaluation's score leaves them out, and reports them."""
     part_credit: ClassVar[str | None] = None
     """A component from 0 to 1. Each search also reports its value for the answer chosen."""
     mean_of_scores: ClassVar[tuple[str, ...]] = ()
@@ -112,6 +115,12 @@ class Task(Plugin):
     def for_training(self, problem: Problem) -> Problem:
         """A cheaper form of a problem to train on. Validation and `eval` use the whole one."""
         return problem
+
+    def for_evaluation(self, problem: Problem) -> Problem:
+        """The problem without weight on `format_components`, unless nothing else has any."""
+        unscored = tuple(name for name in self.format_components if name in problem.components)
+        scored = replace(problem, unscored=unscored) if unscored else problem
+        return scored if scored.weights_D.any() else problem
 
     @abstractmethod
     def prompt(self, problem: Problem, prompting: Prompting) -> str | Sequence[Message]:

@@ -44,7 +44,8 @@ class MultiRLVR(ZScored):
         if self.set_reward == "subsets":
             return np.array([_subsets(passed_MD) for passed_MD in group.rewards_GMD >= PASS_MARK])
         first_GM = [[a not in row[:i] for i, a in enumerate(row)] for row in group.answers]
-        return (group.scores_GM * first_GM).sum(axis=1)
+        # Every missing answer counts, or under negative rewards a blank reply would lose the least.
+        return (group.scores_GM * (first_GM | ~group.parsed_GM)).sum(axis=1)
 
 
 def _subsets(passed_MD: Bools) -> float:

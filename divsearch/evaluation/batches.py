@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from divsearch.core.group import Pool
+from divsearch.core.group import Pool, lowest_rewards, missing_ranked_last
 from divsearch.core.rollout import Completion, Status
 from divsearch.rollouts.collect import Attempts, Question
 from divsearch.store.eval_folder import sample_line
@@ -23,6 +23,14 @@ class Batch:
     attempts: Sequence[Attempts]
     questions: Sequence[Sequence[Question]] | None = None
     """How each rollout was asked, unless it was made elsewhere."""
+
+    def __post_init__(self) -> None:
+        """A problem with no answer at all takes the lowest rewards of any, or silence would pay."""
+        lowest = lowest_rewards((a.question.problem, r) for a in self.attempts for r in a.rollouts)
+        self.attempts = [
+            replace(own, rollouts=missing_ranked_last(own.question.problem, own.rollouts, lowest))
+            for own in self.attempts
+        ]
 
     @cached_property
     def pools(self) -> list[Pool]:

@@ -172,7 +172,7 @@ def _problems(
     request: EvalRequest, subject: Subject, data: DataFolder, task: Task, options: EvalOptions
 ) -> tuple[list[Problem], dict[str, list[Completion]]]:
     """The problems to evaluate, with their completions if those come from a file."""
-    problems = data.problems(options.split, task)
+    problems = list(map(task.for_evaluation, data.problems(options.split, task)))
     known, where = (
         dict.fromkeys(p.id for p in problems),
         f"the {options.split} split of {data.path}",

@@ -10,7 +10,12 @@ from divsearch.core.adaptive_search import AdaptiveSearch
 from divsearch.core.console import say
 from divsearch.core.messages import as_text_chat
 from divsearch.evaluation.batches import Batch
-from divsearch.evaluation.benchmarks import by_category, official_metrics, with_benchmark_scores
+from divsearch.evaluation.benchmarks import (
+    by_category,
+    official_metrics,
+    unscored_means,
+    with_benchmark_scores,
+)
 from divsearch.evaluation.caching import HeldEngine
 from divsearch.evaluation.diagnosing import diagnose, verdict
 from divsearch.evaluation.generation import Generation
@@ -70,6 +75,7 @@ def run_evaluation(
     measured = with_benchmark_scores(plan.task, pools_of, plan.metrics, searched)
     if overlap:
         overlap["without"] = without(overlap["ids"], plan.task, pools_of, plan.metrics, searched)
+    measured |= unscored_means(main.pools)
     if source == INDEPENDENT:
         measured |= diagnose(main.pools, plan.diagnostics, plan.embedder)
     others = {name: batch for name, batch in batches.items() if name != INDEPENDENT}

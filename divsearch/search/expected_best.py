@@ -37,5 +37,9 @@ class ExpectedBest(SearchStrategy):
         alpha_D = np.full(len(pool.problem.components), self.alpha)
         rng = derive_rng(self.name, pool.problem.id)
         weights_KD = self.sampler.sample(self.weightings, alpha_D, rng)
+        if unscored := pool.problem.unscored:  # The rest of a Dirichlet draw, rescaled, is one too.
+            scored_D = [name not in unscored for name in pool.problem.components]
+            weights_KD = np.maximum(weights_KD, np.finfo(float).tiny) * scored_D
+            weights_KD /= weights_KD.sum(axis=1, keepdims=True)
         scores_KGM = np.tensordot(weights_KD, pool.rewards_GMD, (1, 2))
         return [Outcome(value) for value in best_curve(scores_KGM, ks).mean(axis=0).tolist()]

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +46,8 @@ def problem_from(fields: Mapping[str, Any], images: Path) -> Problem:
 
 def problems_hash(problems: Sequence[Problem]) -> str:
     """The same for the same problems, whichever library wrote their file."""
-    return content_hash([content_hash(problem_fields(problem)) for problem in problems])
+    weighed = (replace(p, weights=p.weights_D.tolist()) if p.unscored else p for p in problems)
+    return content_hash([content_hash(problem_fields(problem)) for problem in weighed])
 
 
 def write_problems(

@@ -47,9 +47,10 @@ def advantages(
     answer. If every reward is 0 or 1 it can be left out, and means that all components are 1.
     Without it on other rewards, MUPO's bonus goes to those at or above the median.
     `parsed` holds each rollout's m answers as text that is equal for repeats; without it all
-    differ. `lengths` counts each rollout's tokens, and `log_probs` has theirs. `step` counts the
-    steps already taken. Random weights derive from `seed`, `step` and `problem_id`. Other arguments
-    are the method's options.
+    differ. None there is a missing answer, whose rewards are lowered to the group's lowest.
+    `lengths` counts each rollout's tokens, and `log_probs` has theirs. `step` counts the steps
+    already taken. Random weights derive from `seed`, `step` and `problem_id`. Other arguments are
+    the method's options.
     """
     estimator = _installed().build(Estimator, {**options, "name": method}, "method")
     rewards_GMD = _rewards(rewards)
@@ -100,10 +101,13 @@ def advantages(
     parsed = _parsed(parsed, count, answers)
     scored_G = ~np.isnan(rewards_GMD.sum(axis=(1, 2)))
     kept = np.flatnonzero(scored_G).tolist()
+    given_GM1 = np.array([[[answer is not None] for answer in own] for own in parsed])
+    lowest_D = rewards_GMD[kept].min(axis=(0, 1), where=given_GM1[kept], initial=np.inf)
+    ranked_GMD = np.minimum(rewards_GMD, np.where(given_GM1, np.inf, lowest_D))
     group = Group(
         problem=problem,
         prompting=Prompting(answers=answers),
-        rewards_GMD=rewards_GMD[kept],
+        rewards_GMD=ranked_GMD[kept],
         solved_GM=_solved(solved, rewards_GMD, "solved" in estimator.needs)[kept],
         defines_solved=solved is not None or _is_right_or_wrong(rewards_GMD),
         answers=[parsed[rollout] for rollout in kept],

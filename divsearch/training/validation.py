@@ -1,6 +1,7 @@
 """A quick look at the validation split during training."""
 
 import math
+from dataclasses import replace
 
 from divsearch.core.estimator import Step
 from divsearch.core.seeds import derive_seed
@@ -28,7 +29,8 @@ def validate(plan: Plan, engine: Engine, step: Step) -> Metrics:
         seed=derive_seed(step.seed, "validation"),
     )
     measured = rollout_metrics(batch)
-    scores = [attempts.pool().scores_GM for attempts in batch]
+    pools = [attempts.pool() for attempts in batch]
+    scores = [replace(p, problem=plan.task.for_evaluation(p.problem)).scores_GM for p in pools]
     defined = all(scores_GM.size >= k for scores_GM in scores)
     return {
         **{f"validation/{key}": measured[key] for key in KEPT},

@@ -55,7 +55,13 @@ def test_equivalent_answers_pool_their_votes(half):
 def test_greedy_is_one_reply_at_temperature_0_beside_the_sampled_ones(half, server):
     server.script = for_samples(lambda c: chat(boxed(0.5 + c.body["temperature"])[0][0]))
     result = divsearch.evaluate(base_url=server.url, metrics="acc@k,greedy", k=[1, 4])
-    assert values(result) == {"acc@1": 1, "acc@4": 0, "greedy": 1, "reward-diversity": 0}
+    assert values(result) == {
+        "acc@1": 1,
+        "acc@4": 0,
+        "greedy": 1,
+        "format": 1,
+        "reward-diversity": 0,
+    }
     assert sorted(call.body["temperature"] for call in server.samples) == [0, 1, 1, 1, 1]
     assert len(json_lines(Path(result["path"], "samples.jsonl"))) == 4
     assert len(json_lines(Path(result["path"], "searches/greedy.jsonl"))) == 1
@@ -68,8 +74,8 @@ def test_a_judge_reranks_and_weighs_votes_and_leaves_the_rewards_alone(half, ser
     options = {"search.verifier": "judge", "judge.base_url": server.url, "judge.cache": False}
     result = scored(boxed(3, 3, 3, 0.5), "maj@4,weighted-maj@4,rerank@4,rerank@2", options=options)
     assert values(result) == pytest.approx(
-        {"maj@4": 0, "weighted-maj@4": 1, "rerank@4": 2, "rerank@4/solved": 1}
-        | {"rerank@2": 1.5, "rerank@2/solved": 0.5, "reward-diversity": 0.5}
+        {"maj@4": 0, "weighted-maj@4": 1, "rerank@4": 1, "rerank@4/solved": 1}
+        | {"rerank@2": 0.5, "rerank@2/solved": 0.5, "format": 1, "reward-diversity": 0.5}
     )
     assert len(server.samples) == 2 and "judge" not in result["task"]
 

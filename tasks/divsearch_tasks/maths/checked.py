@@ -15,6 +15,8 @@ WEIGHTS = (1.0, 1.0)
 
 
 class CheckedTask(BlockTask):
+    format_components = ("format",)
+
     timeout: float = Field(5.0, ge=0.01, le=3600)
     """Seconds of CPU time in which math-verify must check an answer, or else it is wrong."""
     workers: PositiveInt = 2
