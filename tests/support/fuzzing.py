@@ -17,6 +17,7 @@ from divsearch_tasks import divsearch_tasks
 from divsearch_tasks.code.comparing import same_output, same_value
 from divsearch_tasks.code.tolerance import tolerance_in
 from divsearch_tasks.maths.answers import read_answer
+from divsearch_tasks.maths.quantities import as_one, guesses, told_apart_by_case
 from divsearch_tasks.vision import extraction
 from divsearch_tasks.vision.forms import WANTED, read_form
 from tests.support.examples import CALL, EXAMPLES
@@ -33,6 +34,8 @@ PROSE = [
     "Half of 6 is three.\n#### 3\nQuestion: What else?\nA: 4",
     r"Answer: (B) and \text{C}. Yes, not no. 答案是 D. **12.5 cm** \fbox{[1, 2]}",
     "The correct option is A. a cat, so the answer would be B, D",
+    "So \\boxed{5√3 cm²} or \\boxed{0.\\overline{3}}, not 2^10 million, when x = (1, ½)",
+    "The answer is St. J. K. Louis, or maybe 4:30 p.m. for $5k",
     "**Yes.** It is longer, and the answer is yes",
 ]
 BLOCK = "<<<<<<< SEARCH\n  a = 1\n=======\n  a = 2\n>>>>>>> REPLACE"
@@ -125,6 +128,11 @@ def _form(form, text):
     return read_form(text, {"form": form, "options": options, "decimals": _toss(text, 3) or None})
 
 
+def _maths(text):
+    found = read_answer(text, numeric=False)
+    return found and told_apart_by_case("r", as_one(guesses(found.latex)).latex)
+
+
 def _returned(text):
     data = text.encode(errors="replace")
     tolerance = tolerance_in("A relative error of 1e-6 is correct.") if _toss(text, 2) else None
@@ -154,7 +162,7 @@ def parsers():
             tolerance_in,
             ["Print it.\n\nThe absolute error is 5*10^{-6}.", "Print at least six decimal places"],
         ),
-        "maths": Parser(partial(read_answer, numeric=False), PROSE),
+        "maths": Parser(_maths, PROSE),
         **{
             f"vision {form}": Parser(partial(_form, form), PROSE)
             for form in WANTED

@@ -17,6 +17,13 @@ def rewards_of(task, problem, reply):
     return scored(task, problem, reply).rewards_MD[0].tolist()
 
 
+def is_solved(task, gold, reply):
+    problem = task.read_row({"question": "?", "problem": "?", "answer": gold}, "0")
+    rollout = scored(task, problem, reply)
+    assert not rollout.failed, (gold, reply, rollout.error)
+    return rollout.status == "solved"
+
+
 def evaluated(data, replies, **arguments):
     """The samples of `eval --completions` on (id, reply) pairs, in the order given for each id."""
     file = write_json_lines("replies.jsonl", [{"id": i, "completion": c} for i, c in replies])

@@ -1,4 +1,5 @@
 import random
+import re
 from fractions import Fraction
 
 import pytest
@@ -83,7 +84,7 @@ def test_what_is_not_one_number(text):
         ("### Final Answer\n\\[\n18\n\\]\nfor 3 boxes", 18),
         ("The answer is 3 * 6 = 18 eggs.", 18),
         ("<answer>18</answer> in 3 boxes", 18),
-        ("See pages 10-18", 18),
+        ("It is 10-18", None),
         ("It fell to -18.", -18),
         ("<think>It may be 18", None),
         ("I cannot tell, sorry.", None),
@@ -131,7 +132,8 @@ def test_a_statement_is_always_part_of_the_reply():
     for _ in range(5000):
         reply = "".join(rng.choices(PIECES, k=rng.randint(0, 12)))
         statement = final_statement(reply)
-        assert statement is None or statement.text in after_thinking(reply)
+        parts = re.split(", | or ", statement.text) if statement else []
+        assert all(part in after_thinking(reply) for part in parts)
         assert isinstance(stated_number(reply), Fraction | None)
         if (value := parse_number(reply)) is not None:
             assert stated_number(reply) == value, reply

@@ -258,4 +258,4 @@ def test_random_latex_never_fails_the_grader():
     rng = random.Random(0)
     for _ in range(60):
         latex = "".join(rng.choices(pieces, k=rng.randint(1, 6)))
-        assert scored(MATH, asking(r"\sqrt{7}"), box(latex)).status == "wrong", latex
+        assert scored(MATH, asking(r"\sqrt{7}"), box(latex)).status in ("wrong", "unparsed")

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from fractions import Fraction
 
-from divsearch_tasks.grading.numbers import NUMBER, first_number
-from divsearch_tasks.grading.statements import after_thinking, final_statement, last_of
+from divsearch_tasks.grading.numbers import NUMBER, number_in
+from divsearch_tasks.grading.statements import Statement, after_thinking, final_statement, last_of
 
 Options = Mapping[str, str]
 """Each letter's text, which is empty where only the picture shows it."""
@@ -88,7 +89,7 @@ def _by_text(text: str, words: list[str], options: Options) -> set[str] | None:
         result = text.rpartition("=")[2]
         if len(NUMBER.findall(result)) > 1:
             result = result.rpartition(" is ")[2]
-        value = first_number(result) if _is_amount(result) else None
+        value = _amount(result)
         found = {letter for letter, own in values.items() if own == value}
     else:
         spaced = {k: f" {' '.join(_words(own))} " for k, own in options.items() if len(own) > 1}
@@ -100,16 +101,14 @@ def _by_text(text: str, words: list[str], options: Options) -> set[str] | None:
 
 def _values(options: Options) -> dict[str, object]:
     """Of the options that are plain amounts, if most are."""
-    amounts = {
-        letter: first_number(text)
-        for letter, text in zip(options, map(_bare, options.values()), strict=True)
-        if _is_amount(text)
-    }
+    values = {letter: _amount(_bare(text)) for letter, text in options.items()}
+    amounts = {letter: value for letter, value in values.items() if value is not None}
     return dict(amounts) if 2 * len(amounts) > len(options) else {}
 
 
-def _is_amount(text: str) -> bool:
-    return len(NUMBER.findall(text)) == 1 and not IRRATIONAL.search(text)
+def _amount(text: str) -> Fraction | None:
+    is_amount = len(NUMBER.findall(text)) == 1 and not IRRATIONAL.search(text)
+    return number_in(Statement(text, "marked")) if is_amount else None
 
 
 def _bare(text: str) -> str:

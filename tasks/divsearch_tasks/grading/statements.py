@@ -4,9 +4,8 @@ import re
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal, TypeVar
-
-from divsearch import tagged_spans
 
 Item = TypeVar("Item")
 
@@ -17,13 +16,55 @@ BRACES = re.compile(r"\\(?:boxed|fbox) ?\{|\\.|[{}]", re.DOTALL)
 HASHES = re.compile(r"####[ \t]*+(?=[-−$€£\\*.]{0,4}\d)(?!\**+\d++[.):][ *]++\w)")
 ANNOUNCEMENT = re.compile(
     r"(?:(?i:\banswer\b[ *]{0,3}(?:(?:is|would be|will be|should be)\b(?! not\b):?|[:=])"
-    r"|\bfinal answer[ *]{0,3}$)|^A:|答案[是为:：]{1,2})[\s*]*+",
+    r"|\bfinal answer[ *]{0,3}$)|^A:|答案[是为:：]{1,2})(?:[\s*]*+(?<=\n)[-•] )?[\s*]*+",
     re.MULTILINE,
 )
 # Unlike `A:` or `Answer:`, which a model also puts after the questions that it asks itself.
 CONCLUSION = re.compile(r"\b(?:the answer is(?! not\b)|final answer)\b", re.IGNORECASE)
 DISPLAY = {"$$": "$$", "\\[": "\\]"}
-SENTENCE_END = re.compile(r"\n|\.(?=\s|$)")
+TAG = re.compile("<(/?)answer>")
+
+HEDGE = (
+    r"(?:\b(?:or|maybe|perhaps|possibly|alternatively|otherwise|else"
+    r"|(?:could|might|may)(?: also)? be)\b|或者?)"
+)
+STOP = re.compile(r"(?:\n|[.?](?=\s|$)|。)(?!(?i:\s{0,3}(?:or|alternatively)\b))")
+ABBREVIATION = re.compile(
+    r"(?<![\w'’])(?:[A-Z]|St|Mt|Ft|Dr|Mrs?|Ms|Prof|Gen|Capt|Rev|[JS]r|Inc|Ltd|Bros|Vol|No|Rs|vs?"
+    r"|approx|sq|cu)\Z"
+)
+# After an abbreviation, these words show that its stop ends the sentence too.
+NEW_SENTENCE = re.compile(
+    r" ++(?:\W|(?:[AI](?!\.)|An|The|This|That|These|Those|There|Here|It|Its|He|She|They|We|You|His"
+    r"|Her|Their|So|Thus|Hence|Therefore|Because|Since|As|If|In|For|To|But|And|However|Note|Let"
+    r"|Hope|Please|Options?|Choices?|Explanation|Reason|Reasoning|Both|All)\b)"
+)
+NEXT_INITIAL = re.compile(r" (?:[A-Z]\.|[a-z]++\.?\s*+\Z)")
+OPTION_LEAD = re.compile(r"\W{0,3}(?:(?:option|choice) )?", re.IGNORECASE)
+SHORT_ANSWER = 3
+"""Words. `Answer: New York. It is the largest.` states its result."""
+GUESS_AGAIN = re.compile(rf"{HEDGE}[a-z ,]{{0,20}}\Z", re.IGNORECASE)
+
+NEIGHBOURS = 80
+"""The most characters between two boxes that are parts of one answer."""
+MARKUP = re.compile(r"\\(?:text\w{0,2}|q?quad|\W)|[${}*]")
+OTHER_GUESS = re.compile(HEDGE, re.IGNORECASE)
+SECOND_THOUGHT = re.compile(
+    r"\b(?:wait|no|(?<!if )not|actually|sorry|oops|rather|instead|mistake|wrong|correction|mean)\b",
+    re.I,
+)
+INFERENCE = re.compile(
+    r"\b(?:so|thus|therefore|hence|then|which|gives?|giving|total|sum|answer|finally|option)\b"
+    r"|[.!?:](?:\s|[A-Z]|\Z)",
+    re.IGNORECASE,
+)
+NEXT_PART = re.compile(
+    r"\A[\s,;]*+(?:\(?\w{1,2}\)|\w(?:_\w)? ?=)?\s*+\Z|\band\b|\A[^=]*[,;][^=]{0,5}=\s*+\Z"
+)
+GUESS_AFTER = re.compile(rf"[\s,(]*+(?:{HEDGE} )++(-?\d++)[\s).]*+\Z", re.IGNORECASE)
+
+Span = tuple[int, int, str]
+"""Where a box or a tag starts and ends, and its contents."""
 
 
 @dataclass(frozen=True)
@@ -52,8 +93,8 @@ def final_statement(reply: str) -> Statement | None:
     for part in parts:
         if (boxed := last_box(part)) is not None:
             return Statement(boxed, "box")
-        if marked := last_of(tagged_spans(part, "answer")) or _after_last(HASHES, part):
-            return Statement(marked.strip(), "marked")
+        if marked := _last_tagged(part) or _after_last(HASHES, part):
+            return Statement(marked, "marked")
         if CONCLUSION.search(part) and (announced := _announced(part.strip())):
             return Statement(announced, "marked")
     for part in parts:
@@ -63,30 +104,76 @@ def final_statement(reply: str) -> Statement | None:
 
 
 def last_box(text: str) -> str | None:
-    """The contents of the last box that is closed and not blank. Of nested boxes, the inner one."""
-    starts: list[int | None] = []
-    last = (0, 0)
+    """The contents of the last box that is closed and not blank. Of nested boxes, the inner one.
+
+    Boxes side by side are one answer, `3, 8` or `3 or 8`. After a correction the later one counts.
+    """
+    opened: list[re.Match[str] | None] = []
+    boxes: list[Span] = []
     for token in BRACES.finditer(text):
         if token[0] == "}":
-            start = starts.pop() if starts else None
-            if start is not None and start > last[0] and text[start : token.start()].strip():
-                last = (start, token.start())
+            box = opened.pop() if opened else None
+            is_inner = box and not (boxes and boxes[-1][0] > box.start())
+            if box and is_inner and (contents := text[box.end() : token.start()].strip()):
+                boxes.append((box.start(), token.end(), contents))
         elif token[0] == "{":
-            starts.append(None)
+            opened.append(None)
         elif len(token[0]) > 2:
-            starts.append(token.end())
-    return text[slice(*last)].strip() or None
+            opened.append(token)
+    if not boxes:
+        return None
+    rest = text[boxes[-1][1] :][:NEIGHBOURS].partition("\n")[0]
+    guess = GUESS_AFTER.match(MARKUP.sub("", rest))
+    return _side_by_side(text, boxes) + (f" or {guess[1]}" if guess else "")
+
+
+def _last_tagged(text: str) -> str | None:
+    spans = [
+        (opening.start(), closing.end(), text[opening.end() : closing.start()].strip())
+        for opening, closing in pairwise(TAG.finditer(text))
+        if closing[1] and not opening[1]
+    ]
+    if not spans:
+        return None
+    contents = _side_by_side(text, spans)
+    return (CONCLUSION.match(contents) and _announced(contents)) or contents
+
+
+def _side_by_side(text: str, spans: list[Span]) -> str:
+    parts, seen = [spans[-1][2]], {spans[-1][2], ""}
+    for (start, _, _), (_, end, contents) in pairwise(reversed(spans)):
+        if start - end > NEIGHBOURS or not (joint := _joint(MARKUP.sub(" ", text[end:start]))):
+            break
+        if contents not in seen:
+            seen.add(contents)
+            parts += [joint, contents]
+    return "".join(reversed(parts))
+
+
+def _joint(gap: str) -> str | None:
+    if SECOND_THOUGHT.search(gap):
+        return None
+    if OTHER_GUESS.search(gap):
+        return " or "
+    is_next = NEXT_PART.search(gap) and not INFERENCE.search(gap)
+    return ", " if is_next or not gap.strip(" \n\t.,;/|&-") else None
 
 
 def _announced(text: str) -> str | None:
-    mark = last_of(ANNOUNCEMENT.finditer(text))
-    if mark is None:
+    marks = deque(ANNOUNCEMENT.finditer(text), maxlen=2)
+    if not marks:
         return None
+    mark = marks[-1]
+    # `The answer is 3, or maybe the answer is 8` is one statement.
+    between = text[marks[0].end() : mark.start()]
+    if len(between) <= NEIGHBOURS and GUESS_AGAIN.search(between):
+        mark = marks[0]
     rest = text[mark.end() :]
     sentence = _sentence(rest)
     # `Answer: Toula bought 3 dozen. ...` opens the working, and does not state its result.
     opens_working = mark.start() == 0 and rest[:1].isalpha() and rest[len(sentence) :].strip(" .")
-    return None if opens_working else sentence
+    is_phrase = len(sentence.split()) <= SHORT_ANSWER and not re.search(r"[=:]|\d\W*+\Z", rest)
+    return None if opens_working and not is_phrase else sentence.rstrip("!")
 
 
 def _after_last(mark: re.Pattern[str], text: str) -> str | None:
@@ -98,7 +185,20 @@ def _sentence(text: str) -> str:
     closing = DISPLAY.get(text[:2])
     if closing and (end := text.find(closing, 2)) > 0:
         return text[: end + 2]
-    return SENTENCE_END.split(text, maxsplit=1)[0].strip()
+    ends = (stop.start() for stop in STOP.finditer(text) if not _abbreviates(text, stop.start()))
+    return text[: next(ends, None)].strip()
+
+
+def _abbreviates(text: str, stop: int) -> bool:
+    """Whether the sentence goes on past a stop, as it does in `St. Louis` and `J. K. Rowling`."""
+    word, rest = ABBREVIATION.search(text, max(0, stop - 7), stop), text[stop + 1 : stop + 40]
+    if text[stop] != "." or not word or not rest.startswith(" ") or NEW_SENTENCE.match(rest):
+        return False
+    if word[0] == "No":
+        return rest[1:2].isdigit()
+    # `B. Paris` is an option and its text, unlike `C. S. Lewis` and `E. coli`.
+    is_option = word[0] in "ABCDE" and OPTION_LEAD.fullmatch(text, 0, word.start())
+    return not is_option or bool(NEXT_INITIAL.match(rest))
 
 
 def last_of(items: Iterator[Item]) -> Item | None:

@@ -3,24 +3,17 @@
 import re
 from dataclasses import dataclass
 
-from divsearch_tasks.grading.numbers import NUMBER, stated_number
-from divsearch_tasks.grading.statements import final_statement, last_of
+from divsearch_tasks.grading.formulas import last_formula, marked_formula, within_reach
+from divsearch_tasks.grading.notation import STYLED, as_latex
+from divsearch_tasks.grading.numbers import MAX_FORMULA, numeric_formula, value_of
+from divsearch_tasks.grading.statements import Statement, final_statement
+from divsearch_tasks.maths.quantities import unit_opening
 
-MAX_LENGTH = 1000
-
-MATHS = re.compile(
-    r"""
-      \$\$?(?P<dollars>[^$]++)\$\$?(?!\d)  # Not the words between `$5` and `$6`.
-    | \\[(\[](?P<brackets>(?:\\\\|(?!\\[()\[\]]).)++)\\[)\]]
-    """,
-    re.VERBOSE | re.DOTALL,
-)
-MATHS_OR_NUMBER = re.compile(f"{MATHS.pattern}|{NUMBER.pattern}", NUMBER.flags | re.DOTALL)
-TEXT_COMMAND = re.compile(r"\\(?:text|textbf|mathrm)\{([^{}]*+)\}")
-AMOUNT = re.compile(
-    rf"(?:\\?\$|\s)*+(?P<amount>{NUMBER.pattern})[*,]*+\s++[A-Za-z]{{2}}[A-Za-z\s,.'*]*+",
-    NUMBER.flags,
-)
+PROSE = re.compile(r"(?<![\\\w{])(?:[A-Za-z]{3,}|is|or|to|if|at|of|in)\b|\$|\\[(\[]|—")
+ANNOUNCED = re.compile(r"\A\\text\{(?:The )?(?:final )?answer(?: is|:) ?\}", re.IGNORECASE)
+PLACEHOLDER = re.compile(r"(?:\\[lc]?dots|\\text|[\s?.…_{}-])*+")
+DECORATION = re.compile(r"\*\*++|\\\$|[€£¥₹]")
+MINUS_DOLLARS = re.compile(r"(?<![\w$})])-\$(?=\d)")
 
 
 @dataclass(frozen=True)
@@ -32,29 +25,30 @@ class Answer:
 def read_answer(reply: str, *, numeric: bool) -> Answer | None:
     """The last box, or else what the reply states. With `numeric`, that must be a number."""
     statement = final_statement(reply)
-    if statement is None:
+    if statement is None or PLACEHOLDER.fullmatch(statement.text):
         return None
-    latex: str | None
-    if statement.kind == "box":
-        latex = _without_unit(statement.text) if numeric else statement.text
-    elif numeric:
-        latex = None if (number := stated_number(reply)) is None else str(number)
-    elif statement.kind == "marked":
-        span = MATHS.search(statement.text)
-        latex = _contents(span) if span else _without_unit(statement.text.strip("* "))
+    is_boxed = statement.kind == "box"
+    if numeric:
+        latex = _number(statement) or (statement.text if is_boxed else None)
     else:
-        span = last_of(MATHS_OR_NUMBER.finditer(statement.text))
-        latex = _contents(span) if span else None
-    if not latex or len(latex) > MAX_LENGTH:
+        latex = ANNOUNCED.sub("", statement.text) if is_boxed else _formula(statement)
+    return Answer(latex, is_boxed) if latex and len(latex) <= MAX_FORMULA else None
+
+
+def _number(statement: Statement) -> str | None:
+    latex = numeric_formula(statement)
+    if latex is None or (value := value_of(latex)) is None:
         return None
-    return Answer(latex, is_boxed=statement.kind == "box")
+    return f"{value}{'%' * latex.endswith('%')}"
 
 
-def _contents(span: re.Match[str]) -> str:
-    return (span["dollars"] or span["brackets"] or span[0]).strip().removesuffix(".")
-
-
-def _without_unit(text: str) -> str:
-    """`18` of `18 eggs`."""
-    found = AMOUNT.fullmatch(TEXT_COMMAND.sub(r" \1", text))
-    return found["amount"] if found else text
+def _formula(statement: Statement) -> str | None:
+    text = DECORATION.sub("", as_latex(within_reach(statement))).strip("* ")
+    text = MINUS_DOLLARS.sub("$-", text)
+    is_marked = statement.kind == "marked"
+    if is_marked and not PROSE.search(STYLED.sub("", text)):
+        return text
+    if found := marked_formula(text) if is_marked else last_formula(text):
+        unit = unit_opening(found.after)
+        return f"{found.latex} \\text{{{unit}}}" if unit else found.latex
+    return _number(statement) or (text if is_marked else None)

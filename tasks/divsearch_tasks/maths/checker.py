@@ -2,10 +2,12 @@
 
 import logging
 import os
+import re
 from functools import cache, lru_cache
 
 from divsearch_tasks.grading.numbers import parse_number
 from divsearch_tasks.maths.pool import Pool, TooHard
+from divsearch_tasks.maths.quantities import Quantity, as_one, guesses, told_apart_by_case
 
 REMEMBERED = 1 << 14
 CLEARLY_APART = 1000
@@ -23,12 +25,31 @@ class Checker:
         self._verdict = lru_cache(REMEMBERED)(self._ask_whether_equal)
 
     def equal(self, gold: str, answer: str, decimals: int | None = None) -> bool:
-        """With `decimals`, values that round alike are equal too, unless they round to 0."""
-        if self._equal(gold, answer):
+        """With `decimals`, values that round alike are equal too, unless they round to 0.
+
+        `3 or 8` is the two of them, so it passes for `3, 8` and not for either.
+        """
+        if answer == gold:
             return True
-        if decimals is None or answer in self._too_hard:
+        wanted, given = as_one(guesses(gold)), guesses(answer)
+        if len(given) > 1 and self._same(wanted, as_one(given), decimals):
+            return True
+        return all(self._same(wanted, guess, decimals) for guess in given)
+
+    def _same(self, gold: Quantity, answer: Quantity, decimals: int | None) -> bool:
+        if gold.unit and answer.unit and gold.unit != answer.unit:
             return False
-        wanted, given = (self._value(text) for text in (gold, answer))
+        if {gold.latex[:1], answer.latex[:1]} == {"(", "\\"} and _is_set(gold) != _is_set(answer):
+            return False
+        if gold.is_verbatim and (answer.is_verbatim or gold.unit):
+            return gold.latex == answer.latex
+        if self._equal(gold.latex, answer.latex):
+            return True
+        if (gold.unit == "%") != (answer.unit == "%") and self._equal(_share(gold), _share(answer)):
+            return True
+        if decimals is None or answer.latex in self._too_hard:
+            return False
+        wanted, given = self._value(gold.latex), self._value(answer.latex)
         return bool(wanted and given and round(wanted, decimals) == round(given, decimals) != 0)
 
     def _value(self, latex: str) -> float | None:
@@ -43,9 +64,11 @@ class Checker:
         Raises if the fault is the gold's or the machine's.
         """
         wanted, given = parse_number(gold), parse_number(answer)
-        if answer == gold or (wanted is not None and given == wanted):
+        if not gold or not answer:
+            return False
+        if answer.split() == gold.split() or (wanted is not None and given == wanted):
             return True
-        if wanted is not None and given is not None and "%" not in gold + answer:
+        if wanted is not None and given is not None:
             whole = wanted.denominator == given.denominator == 1
             if whole or abs(given - wanted) * CLEARLY_APART > abs(wanted):
                 return False
@@ -53,7 +76,7 @@ class Checker:
 
     def _ask_whether_equal(self, gold: str, answer: str) -> bool:
         try:
-            return bool(self.pool.ask("equal", gold, answer))
+            return bool(self.pool.ask("equal", *told_apart_by_case(gold, answer)))
         except TooHard:
             self._check_gold(gold)
         self._too_hard.add(answer)
@@ -73,6 +96,10 @@ class Checker:
 
     def form(self, answer: str) -> str:
         """Never looks at the gold, so that a vote does not. At worst it is the answer's text."""
+        quantity = as_one(guesses(answer))
+        if quantity.is_verbatim:
+            return f"{quantity.latex} {quantity.unit or ''}".strip()
+        answer = quantity.latex or answer
         if (number := parse_number(answer)) is not None:
             return str(number)
         text = "".join(answer.split())
@@ -85,6 +112,18 @@ class Checker:
         except OSError as error:
             log.warning("The answer %.60r votes as its text: %s.", answer, error)
         return text
+
+
+def _is_set(quantity: Quantity) -> bool:
+    """math-verify takes the set of 1 and 2 for the pair, and for the interval."""
+    return quantity.latex.startswith("\\{") and not re.search(r"[(|]|\\cup|\\mid", quantity.latex)
+
+
+def _share(quantity: Quantity) -> str:
+    if quantity.unit != "%":
+        return quantity.latex
+    number = parse_number(quantity.latex)
+    return f"\\frac{{{quantity.latex}}}{{100}}" if number is None else str(number / 100)
 
 
 def checker(workers: int, seconds: float) -> Checker:

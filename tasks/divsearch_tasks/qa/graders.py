@@ -6,31 +6,57 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
-from divsearch_tasks.grading.numbers import first_number, last_number, parse_number
-from divsearch_tasks.grading.statements import final_statement
-from divsearch_tasks.grading.text import exact_match, normalise_keeping_articles, token_f1
+from divsearch_tasks.grading.notation import signs_as_latex, unstyled
+from divsearch_tasks.grading.numbers import number_in, parse_number
+from divsearch_tasks.grading.statements import Statement, final_statement
+from divsearch_tasks.grading.text import token_f1
 
-TYPOGRAPHY = str.maketrans("‘’“”‐‑–—−", "''\"\"-----", "。«»¿¡…")
-# Punctuation that changes an answer, so that -5, 3.5, 1/2 and C++ are not 5, 35, 12 and C.
-MEANINGFUL = re.compile(
-    r"""[+#<>=^]
-      | (?<![^\W\d]) -(?=\.?\d)
-      | (?<![^\W\d]) \.(?=\d)
-      | (?<=\d) (?: [/:*](?=\d) | ,(?=\d)(?!\d{3}(?!\d)) )""",
-    re.VERBOSE,
-)
-# They pass through normalisation in their full-width forms.
-WIDER = {ord(mark): ord(mark) + 0xFEE0 for mark in "+#<>=^-./:*,"}
-NARROWER = {wide: narrow for narrow, wide in WIDER.items()}
+TYPOGRAPHY = str.maketrans("‘’“”‐‑–—−×·", "''\"\"-----**", "。«»¿¡…")
+LETTER = r"[^\W\d_]"
+# Only what is listed here is form. Any other sign counts, so O-, [0,1] and != keep theirs.
+FORM = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in [
+        (r"\\[()\[\]]|\\(?:left|right)\b|\\?[$%]|[`\"]", ""),
+        (r"\\[dt]?frac\{(\w++)\}\{(\w++)\}", r"\1/\2"),
+        (r"(?<=[\^_])\{(-?\w++)\}", r"\1"),
+        (r"\\(?:times|cdot)\b", "*"),
+        (r"\\([&#_{}])", r"\1"),
+        (r"(?<![\w)])\*\*++|\*\*++(?![\w(])", ""),  # Markdown.
+        (r"\A\s*+([*_'])([^*_]+)\1(?=\W*+\Z)|\A\s*+[-*•] (?=[^\W\d]{2})", r"\2"),
+        (r"(?:(?<=[a-z.] \d)|(?<=[a-z.] \d\d)),(?= \d{4}\b)", ""),  # A date.
+        (r" & ", " and "),
+        (r"(?<=\d),(?=\d{3}(?!\d))", ""),
+        (rf"(?<!\w)({LETTER})\. ?(?={LETTER}(?:\.|\s*+\Z))", r"\1"),  # Initials.
+        (rf"(?<={LETTER})\.(?={LETTER})|\.(?!\d)|(?<={LETTER})\.", " "),
+        (rf"'(?={LETTER})|(?<={LETTER}{{2}})'", ""),
+        (rf"(?<={LETTER}{{2}})[!?:;,]++(?![=\d])|(?<=\w)[:;,] (?={LETTER}{{2}})|[?:;,]\s*+\Z", " "),
+        (r"(?<![\w)])[(\[]([\w ]++)[)\]](?![\w(])|\A(\w)\)", r"\1\2"),  # An aside, or an option.
+        (rf"(?<={LETTER}{{2}})-(?=\d)", ""),
+        (rf"(?<={LETTER}{{2}}) ?- ?(?={LETTER})|(?<=\w) ?- ?(?={LETTER}{{2}})", " "),
+        (r"(?<!\s)\s++(?=[^\w\s])|(?<=[^\w\s])\s++", ""),
+    ]
+]
 # Only before a word, or the hedge `A, B` would match the choice B.
 LEADING_ARTICLE = re.compile(r"\A(?:a|an|the) (?=\w\w)(?!(?:or|and) )")
+BETWEEN_WORDS = re.compile(rf"(?<={LETTER}{{2}}) | (?={LETTER}{{2}})|(?<=\d) (?={LETTER})")
 
 
 def plain(text: str) -> str:
     """Without letter case, spacing, a leading article, or punctuation that means nothing."""
-    text = unicodedata.normalize("NFC", text).translate(TYPOGRAPHY) or text
-    guarded = MEANINGFUL.sub(lambda mark: mark[0].translate(WIDER), text)
-    return LEADING_ARTICLE.sub("", normalise_keeping_articles(guarded).translate(NARROWER))
+    bare = unstyled(signs_as_latex(unicodedata.normalize("NFC", text).translate(TYPOGRAPHY)))
+    bare = " ".join(bare.casefold().split())
+    for pattern, replacement in FORM:
+        bare = pattern.sub(replacement, bare)
+    return LEADING_ARTICLE.sub("", " ".join(bare.split() or text.casefold().split()))
+
+
+def same_text(answer: str, gold: str) -> bool:
+    """`e-mail` is `email`. A dollar or per cent sign may be left out, and not swapped."""
+    signs = [set(text) & set("$%") for text in (answer, gold)]
+    if all(signs) and not signs[0] & signs[1] and "$" not in answer[-1] + gold[-1]:
+        return False
+    return BETWEEN_WORDS.sub("", plain(answer)) == BETWEEN_WORDS.sub("", plain(gold))
 
 
 class Exact:
@@ -46,7 +72,7 @@ class Exact:
         return plain(answer)
 
     def score(self, answer: str, accepted: Sequence[str]) -> float:
-        return float(any(exact_match(answer, gold, plain) for gold in accepted))
+        return float(any(same_text(answer, gold) for gold in accepted))
 
 
 class WordF1(Exact):
@@ -63,17 +89,24 @@ class Numeric(Exact):
     request = "An answer is one number, with no explanation."
 
     def extract(self, reply: str) -> str | None:
-        """Text whose first number is the answer. In unmarked prose, that is the last number."""
+        """Text that `_value` reads as the answer."""
         statement = final_statement(reply)
-        if statement is None:
+        if statement is None or (value := number_in(statement)) is None:
             return None
-        text = str(last_number(statement.text)) if statement.kind == "unmarked" else statement.text
-        return None if first_number(text) is None else text
+        return (
+            statement.text
+            if statement.kind != "unmarked" and _value(statement.text) == value
+            else str(value)
+        )
 
     def canonical(self, answer: str) -> str:
-        return str(first_number(answer))
+        return str(_value(answer))
 
     def score(self, answer: str, accepted: Sequence[str]) -> float:
-        value, share = first_number(answer), Fraction(str(self.tolerance))
+        value, share = _value(answer), Fraction(str(self.tolerance))
         golds = [gold for gold in map(parse_number, accepted) if gold is not None]
         return float(value is not None and any(abs(value - g) <= share * abs(g) for g in golds))
+
+
+def _value(answer: str) -> Fraction | None:
+    return number_in(Statement(answer, "marked"))

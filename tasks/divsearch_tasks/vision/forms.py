@@ -7,8 +7,9 @@ from fractions import Fraction
 from typing import Any, Literal
 
 from divsearch_tasks.grading.choices import read_choice, read_yes_or_no
-from divsearch_tasks.grading.numbers import NUMBER, first_number, last_number
-from divsearch_tasks.grading.statements import final_statement, last_of
+from divsearch_tasks.grading.notation import SCALES
+from divsearch_tasks.grading.numbers import NUMBER, number_in
+from divsearch_tasks.grading.statements import Statement, final_statement, last_of
 from divsearch_tasks.maths.answers import read_answer
 
 Form = Literal["choice", "choices", "yes-no", "integer", "decimal", "list", "maths", "text"]
@@ -42,13 +43,19 @@ def read_form(reply: str, data: Mapping[str, Any]) -> str | None:
         case "yes-no":
             return read_yes_or_no(reply)
         case "integer" | "decimal":
-            return _number(reply, data["decimals"])
+            return _number(_in_units_of(data.get("text", ""), reply), data["decimals"])
         case "list":
             return _list(reply)
         case "maths":
             return found.latex if (found := read_answer(reply, numeric=False)) else None
     statement = final_statement(reply)
     return " ".join(statement.text.lower().split()).rstrip(".") if statement else None
+
+
+def _in_units_of(question: str, reply: str) -> str:
+    """To a question that counts in billions, `1.45 billion` is 1.45."""
+    asked = [word for word in SCALES if re.search(rf"(?<!\d )\b{word}s?\b", question, re.I)]
+    return re.sub(rf"(?i)\b(?:{'|'.join(asked)})s?\b", "", reply) if asked else reply
 
 
 def _number(reply: str, decimals: int | None) -> str | None:
@@ -62,14 +69,9 @@ def _stated_alone(reply: str) -> Fraction | None:
     """The marked number, else the last in bold, else the last. `3 or 4` states none."""
     if (statement := final_statement(reply)) is None:
         return None
-    text, is_marked = statement.text.rpartition("=")[2], statement.kind != "unmarked"
-    if not is_marked and (bold := last_of(BOLD_NUMBER.finditer(statement.text))):
-        text, is_marked = bold[1], True
-    numbers = list(NUMBER.finditer(text))
-    pair = numbers[:2] if is_marked else numbers[-2:]
-    if len(pair) == 2 and text[pair[0].end() : pair[1].start()].strip() in ("and", "or"):
-        return None
-    return first_number(text) if is_marked else last_number(statement.text)
+    if statement.kind == "unmarked" and (bold := last_of(BOLD_NUMBER.finditer(statement.text))):
+        statement = Statement(bold[1], "marked")
+    return number_in(statement)
 
 
 def _list(reply: str) -> str | None:
