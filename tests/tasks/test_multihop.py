@@ -222,3 +222,14 @@ def test_any_text_is_graded_and_only_an_answer_earns(task, problem):
             assert answer or not rewards_D.any()
             earned += rewards_D.any()
     assert earned > 100
+
+
+def test_an_answer_is_read_as_on_other_tasks_unless_the_reward_is_the_published_one():
+    gold = TWO_HOPS.gold["answer"]
+    replies = [
+        f"<answer>\\boxed{{\\text{{{gold}}}}}</answer>",
+        f"<answer>Oz</answer> Wait, no. <answer>{gold}</answer>",
+        f"<answer>{gold}</answer> or <answer>Oz</answer>",
+    ]
+    for task, full in ((MusiqueTask(), [1, 1, 0]), (MusiqueTask(published_reward=True), [0, 0, 1])):
+        assert [rewards_of(task, TWO_HOPS, reply)[-1] == 1 for reply in replies] == full

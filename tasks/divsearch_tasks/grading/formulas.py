@@ -207,8 +207,7 @@ def _joint(first: Formula, second: Formula) -> str | None:
     if found := ARITHMETIC.fullmatch(gap):
         return f" {found[1]} "
     is_apart = ("\n" in gap and first.before) or ("," in gap and first.is_aside)
-    is_list = LISTING.fullmatch(gap) and not is_apart
-    is_list = is_list and (gap.strip() or not second.latex.startswith("("))
+    is_remark = not gap.strip() and second.latex.startswith("(")
     # In `3 + 4 = 7, 7 * 2 = 14` each is a step.
-    is_step = re.search(r"\d[^=]*=", second.latex[:NEARBY]) and not second.latex[0].isalpha()
-    return ", " if is_list and not is_step else None
+    is_step = "=" in second.latex and second.latex[0].isdigit()
+    return ", " if LISTING.fullmatch(gap) and not (is_apart or is_remark or is_step) else None

@@ -93,7 +93,7 @@ def final_statement(reply: str) -> Statement | None:
     for part in parts:
         if (boxed := last_box(part)) is not None:
             return Statement(boxed, "box")
-        if marked := _last_tagged(part) or _after_last(HASHES, part):
+        if marked := last_tagged(part) or _after_last(HASHES, part):
             return Statement(marked, "marked")
         if CONCLUSION.search(part) and (announced := _announced(part.strip())):
             return Statement(announced, "marked")
@@ -127,7 +127,8 @@ def last_box(text: str) -> str | None:
     return _side_by_side(text, boxes) + (f" or {guess[1]}" if guess else "")
 
 
-def _last_tagged(text: str) -> str | None:
+def last_tagged(text: str) -> str | None:
+    """The contents of the last `<answer>`, with any that stand beside it."""
     spans = [
         (opening.start(), closing.end(), text[opening.end() : closing.start()].strip())
         for opening, closing in pairwise(TAG.finditer(text))

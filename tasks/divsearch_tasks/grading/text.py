@@ -5,10 +5,18 @@ import string
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 
+from divsearch_tasks.grading.notation import unstyled
+from divsearch_tasks.grading.statements import last_box
+
 Normaliser = Callable[[str], str]
 
 ARTICLES = re.compile(r"\b(?:a|an|the)\b")
 PUNCTUATION = str.maketrans("", "", string.punctuation)
+
+
+def unwrapped(text: str) -> str:
+    r"""`Paris` of `\boxed{\text{Paris}}`."""
+    return unstyled(last_box(text) or text) if "\\" in text else text
 
 
 def normalise(text: str) -> str:

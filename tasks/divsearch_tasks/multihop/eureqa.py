@@ -22,7 +22,7 @@ from divsearch import (
 )
 from divsearch_tasks.grading.blocks import BlockTask
 from divsearch_tasks.grading.statements import after_thinking
-from divsearch_tasks.grading.text import normalise_articles_first
+from divsearch_tasks.grading.text import normalise_articles_first, unwrapped
 from divsearch_tasks.unsolved import without_gold
 from divsearch_tasks.verl_rows import ground_truth, is_verl_row, stored_chat, stored_prompt
 
@@ -137,7 +137,7 @@ class EureqaTask(BlockTask):
 
 
 def _title(text: str) -> str:
-    return normalise_articles_first(text.replace("_", " "))
+    return normalise_articles_first(unwrapped(text).replace("_", " "))
 
 
 def _entities(block: str) -> list[str]:

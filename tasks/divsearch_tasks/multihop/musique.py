@@ -19,8 +19,8 @@ from divsearch import (
     row_field,
 )
 from divsearch_tasks.grading.blocks import BlockTask
-from divsearch_tasks.grading.statements import after_thinking
-from divsearch_tasks.grading.text import normalise_articles_first, token_f1
+from divsearch_tasks.grading.statements import after_thinking, last_tagged
+from divsearch_tasks.grading.text import normalise_articles_first, token_f1, unwrapped
 from divsearch_tasks.unsolved import without_gold
 from divsearch_tasks.verl_rows import ground_truth, is_verl_row, stored_chat, stored_prompt
 
@@ -61,7 +61,7 @@ class MusiqueTask(BlockTask):
     test_per_hop: NonNegativeInt | None = None
     """Test questions of each length, or 0 for all. By default 100 of the published file's."""
     published_reward: bool = False
-    """Give away the hops that a question lacks, and read four citations, as the paper does."""
+    """As the paper does: give away the hops that are lacking; read four citations and one tag."""
 
     def upstream(self) -> Upstream:
         files = {"train": ["musique_ans_v1.0_train.jsonl"], "test": ["musique_ans_v1.0_dev.jsonl"]}
@@ -128,10 +128,10 @@ class MusiqueTask(BlockTask):
         return hops | {"answer_f1": "the words shared with the right answer"}
 
     def is_readable(self, block: str) -> bool:
-        return bool(_tagged(block, "answer"))
+        return bool(self._stated(block))
 
     def score(self, problem: Problem, answer: str) -> Rewards:
-        stated = _tagged(answer, "answer")
+        stated = self._stated(answer)
         if not stated:
             return dict.fromkeys(COMPONENTS, 0.0)
         support = problem.gold["supporting_indices_ordered"]
@@ -146,7 +146,12 @@ class MusiqueTask(BlockTask):
 
     def canonical(self, problem: Problem, answer: str) -> str:
         """Without the citations, so that those who agree on the answer vote together."""
-        return normalise_articles_first(_tagged(answer, "answer"))
+        return normalise_articles_first(self._stated(answer))
+
+    def _stated(self, block: str) -> str:
+        if self.published_reward:
+            return _tagged(block, "answer")
+        return unwrapped(last_tagged(after_thinking(block)) or "").strip()
 
 
 def _data(row: Mapping[str, Any]) -> dict[str, Any]:

@@ -110,3 +110,11 @@ def test_words_are_told_from_products_of_variables(answer, words):
 )
 def test_mathvistas_forms(form, decimals, reply, read):
     assert read_form(reply, {"form": form, "decimals": decimals}) == read
+
+
+@pytest.mark.parametrize(
+    ("question", "read"),
+    [("How many? (Unit: million)", "5"), ("Of 9 million, how many?", "5000000")],
+)
+def test_a_scale_counts_unless_it_is_the_questions_unit(question, read):
+    assert read_form("5 million", {"form": "integer", "decimals": None, "text": question}) == read
