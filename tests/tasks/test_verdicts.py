@@ -97,6 +97,7 @@ MATHS_REPLIES = r"""
 8 ¦ - The answer is 3, or the answer is 8. ¦ - <answer>3</answer> or <answer>8</answer>
 8 ¦ - \boxed{3} / \boxed{8} ¦ - \boxed{3}, or if not, \boxed{8}
 8 ¦ - It fell by -$8 ¦ + Answer:↵- 8
+8 ¦ - 1. \boxed{3}↵2. \boxed{8} ¦ - \boxed{3} cm, \boxed{8} cm ¦ + \boxed{8}↵\boxed{8 \text{ cm}}
 8 ¦ + \boxed{8}, \boxed{8} ¦ + \boxed{3}. Wait, it is \boxed{8}. ¦ + \boxed{3}, no, \boxed{8}
 8 ¦ + One is \boxed{3}, and so the total is \boxed{8}. ¦ + Then $2x = 16$, or $x = \boxed{8}$.
 20 ¦ + Answer: When $x = 3$ the sum is $20$. ¦ + When $x = 3$ the sum is $20$.

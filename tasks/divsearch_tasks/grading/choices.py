@@ -5,7 +5,13 @@ from collections.abc import Iterator, Mapping
 from fractions import Fraction
 
 from divsearch_tasks.grading.numbers import NUMBER, number_in
-from divsearch_tasks.grading.statements import Statement, after_thinking, final_statement, last_of
+from divsearch_tasks.grading.statements import (
+    HEDGE,
+    Statement,
+    after_thinking,
+    final_statement,
+    last_of,
+)
 
 Options = Mapping[str, str]
 """Each letter's text, which is empty where only the picture shows it."""
@@ -22,6 +28,7 @@ LETTER = r"(?:\(([A-Za-z])\)|\b((?![AI] +(?!is\b|and\b|or\b|because\b)[a-z])[A-Z
 JOINED = r"(?:\s*+(?:[,/&]|\band\b|\bor\b)){1,2}\s*+"
 ONE_LETTER = re.compile(LETTER)
 OPENING = re.compile(rf"\s*+(?i:(?:option|choice|letter)s?:?\s*+)?{LETTER}(?:{JOINED}{LETTER})*+")
+OTHER_LETTER = re.compile(rf"[\s.,(]*+(?i:(?:{HEDGE} )++(?:option )?){LETTER}")
 NAMED = re.compile(
     r"(?i:\b(?:(?:correct|right|best|closest) (?:option|choice|answer)(?: letter)?"
     r"(?: is| would be)?|(?:which is|corresponds to|matches|choose|select)"
@@ -74,7 +81,10 @@ def _letters(text: str, options: Options, *, is_prose: bool) -> set[str] | None:
     opening = OPENING.match(text)
     if opening and not (is_prose and text[opening.end() : opening.end() + 1] not in ".:"):
         named = {(a or b).upper() for a, b in ONE_LETTER.findall(opening[0])}
-        return set() if " or " in opening[0] or bracketed - named else named
+        if " or " in opening[0] or OTHER_LETTER.match(text, opening.end()):
+            return set()
+        is_whole = text.startswith(". ", opening.end())  # What follows is another sentence.
+        return named if is_whole or not bracketed - named else set()
     if bracketed:
         return bracketed if len(bracketed) == 1 else set()
     return _by_text(text, words, options)

@@ -58,9 +58,12 @@ INFERENCE = re.compile(
     r"|[.!?:](?:\s|[A-Z]|\Z)",
     re.IGNORECASE,
 )
+# `and`; a comma after any unit; a name, as in `, y =`; or a label, as in `(b)`.
 NEXT_PART = re.compile(
-    r"\A[\s,;]*+(?:\(?\w{1,2}\)|\w(?:_\w)? ?=)?\s*+\Z|\band\b|\A[^=]*[,;][^=]{0,5}=\s*+\Z"
+    r"\band\b|\A[ \w]{0,12}[,;]\s*+\Z|[,;][^=]{0,5}=\s*+\Z"
+    r"|\A\s*+(?:\(?\w{1,2}\)|\w(?:_\w)? ?=)\s*+\Z"
 )
+NO_WORDS = re.compile(r"(?:[\s.,;/|&\uff0c\u3001-]|(?<=\n)\d\.)*+")
 GUESS_AFTER = re.compile(rf"[\s,(]*+(?:{HEDGE} )++(-?\d++)[\s).]*+\Z", re.IGNORECASE)
 
 Span = tuple[int, int, str]
@@ -157,7 +160,7 @@ def _joint(gap: str) -> str | None:
     if OTHER_GUESS.search(gap):
         return " or "
     is_next = NEXT_PART.search(gap) and not INFERENCE.search(gap)
-    return ", " if is_next or not gap.strip(" \n\t.,;/|&-") else None
+    return ", " if is_next or NO_WORDS.fullmatch(gap) else None
 
 
 def _announced(text: str) -> str | None:

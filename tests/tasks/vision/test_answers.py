@@ -26,6 +26,8 @@ AMOUNTS = {"A": "6 cm", "B": r"$\frac{1}{4}$", "C": "1:3", "D": r"6\sqrt{2}"}
         ("I cannot tell.", None),
         (r"\boxed{A or B}", None),
         (r"\boxed{A, D}", None),
+        (r"\boxed{A} or \boxed{B}", None),
+        ("The answer is A. Or maybe B.", None),
         (r"\boxed{(A) x (B) y}", None),
         (r"\boxed{F}", None),
         ("<think>The answer is B", None),
