@@ -66,7 +66,8 @@ def test_greedy_is_one_reply_at_temperature_0_beside_the_sampled_ones(half, serv
     assert len(json_lines(Path(result["path"], "samples.jsonl"))) == 4
     assert len(json_lines(Path(result["path"], "searches/greedy.jsonl"))) == 1
     alone = divsearch.evaluate(base_url=server.url, metrics="greedy")
-    assert (values(alone), alone["samples"], len(server.samples)) == ({"greedy": 1}, "greedy", 5)
+    assert values(alone) == {"greedy": 1, "format": 1}
+    assert (alone["samples"], len(server.samples)) == ("greedy", 5)
 
 
 def test_a_judge_reranks_and_weighs_votes_and_leaves_the_rewards_alone(half, server):

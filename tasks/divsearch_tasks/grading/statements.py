@@ -60,7 +60,7 @@ INFERENCE = re.compile(
 )
 # `and`; a comma after any unit; a name, as in `, y =`; or a label, as in `(b)`.
 NEXT_PART = re.compile(
-    r"\band\b|\A[ \w]{0,12}[,;]\s*+\Z|[,;][^=]{0,5}=\s*+\Z"
+    r"\band\b|\A[ \w]{0,12}[,;]\s*+\Z|[,;]\s*+[^=]{0,6}=\s*+\Z"
     r"|\A\s*+(?:\(?\w{1,2}\)|\w(?:_\w)? ?=)\s*+\Z"
 )
 NO_WORDS = re.compile(r"(?:[\s.,;/|&\uff0c\u3001-]|(?<=\n)\d\.)*+")

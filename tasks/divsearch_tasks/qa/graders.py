@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
+from divsearch_tasks.grading.formulas import REACH
 from divsearch_tasks.grading.notation import signs_as_latex, unstyled
 from divsearch_tasks.grading.numbers import number_in, parse_number
 from divsearch_tasks.grading.statements import Statement, final_statement
@@ -22,8 +23,8 @@ FORM = [
         (r"(?<=[\^_])\{(-?\w++)\}", r"\1"),
         (r"\\(?:times|cdot)\b", "*"),
         (r"\\([&#_{}])", r"\1"),
-        (r"(?<![\w)])\*\*++|\*\*++(?![\w(])", ""),  # Markdown.
-        (r"\A\s*+([*_'])([^*_]+)\1(?=\W*+\Z)|\A\s*+[-*•] (?=[^\W\d]{2})", r"\2"),
+        (r"(?<![\w)])\*\*++|(?<!\*)\*\*++(?![\w(])", ""),  # Markdown.
+        (r"\A\s*+([*_'])([^*_]+)\1(?=\W{0,3}\Z)|\A\s*+[-*•] (?=[^\W\d]{2})", r"\2"),
         (r"(?:(?<=[a-z.] \d)|(?<=[a-z.] \d\d)),(?= \d{4}\b)", ""),  # A date.
         (r" & ", " and "),
         (r"(?<=\d),(?=\d{3}(?!\d))", ""),
@@ -44,6 +45,8 @@ BETWEEN_WORDS = re.compile(rf"(?<={LETTER}{{2}}) | (?={LETTER}{{2}})|(?<=\d) (?=
 
 def plain(text: str) -> str:
     """Without letter case, spacing, a leading article, or punctuation that means nothing."""
+    if len(text) > REACH:  # No short answer, and the patterns would be slow on it.
+        return " ".join(text.casefold().split())
     bare = unstyled(signs_as_latex(unicodedata.normalize("NFC", text).translate(TYPOGRAPHY)))
     bare = " ".join(bare.casefold().split())
     for pattern, replacement in FORM:
