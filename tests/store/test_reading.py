@@ -100,6 +100,8 @@ def test_an_upstreams_shards_are_read_in_number_order_and_unread_files_are_named
     ("names", "message"),
     [
         (["notes.md"], "holds no file of rows"),
+        (["old.xls"], "holds no file of rows"),
+        (["a.png"], "holds no file of rows"),
         (["test.jsonl", "test.json"], "several formats"),
         (["train_test.jsonl"], "belongs to both train and test"),
     ],

@@ -105,8 +105,9 @@ class DataSet:
 
     def _resolved(self, shown: Mapping[str, str], subset: str | None) -> Contents:
         """`shown` has the name under which each file appears in the outline."""
+        no_rows = UsageError(f"{self.where} holds no file of rows.", f"divsearch reads {KINDS}.")
         if not shown:
-            raise UsageError(f"{self.where} holds no file of rows.", f"divsearch reads {KINDS}.")
+            raise no_rows
         with self._outline(shown) as (datasets, folder):
             cache = str(folder.with_name("cache"))
             try:
@@ -116,6 +117,8 @@ class DataSet:
                     f"{self.where} keeps its rows in a zip archive.", "Unpack it, and name that."
                 ) from error
             except FileNotFoundError as error:
+                if not self._configs:
+                    raise no_rows from error
                 reason = describe(error).replace(folder.as_posix(), self.where)
                 raise UsageError(f"{self.where} lacks its rows ({reason:.200}).", FIX) from error
             named: dict[str, list[str]] = {}
@@ -127,6 +130,8 @@ class DataSet:
             }
         if builder.name == "imagefolder":  # Its rows are in metadata files, which name pictures.
             splits = {split: list(filter(row_suffix, names)) for split, names in splits.items()}
+        if not any(splits.values()):
+            raise no_rows
         config = next((c for c in self._configs if c["config_name"] == builder.config.name), {})
         options = {
             key: value
