@@ -35,7 +35,7 @@ def cli():
 
     def run(*arguments, status=0):
         result = CliRunner().invoke(app, [str(a) for a in arguments], catch_exceptions=False)
-        assert result.exit_code == status, result.output
+        assert status in (None, result.exit_code), result.output
         return result
 
     return run

@@ -32,7 +32,9 @@ def working() -> Iterator[None]:
         say(f"Error: {explained}", style="red")
         raise typer.Exit(explained.exit_status) from error
     except KeyboardInterrupt as interrupt:
-        say("Stopped. `train --resume` goes on from a checkpoint, and `eval` from its samples.")
+        say(
+            "Stopped. `train --resume` goes on from here, and so do `eval` and `warmup`, run again."
+        )
         raise typer.Exit(INTERRUPTED) from interrupt
 
 

@@ -13,6 +13,7 @@ from divsearch.clients.keys import read_key
 from divsearch.clients.session import Body, ReplyT, Session
 from divsearch.core.endpoint_options import EndpointOptions
 from divsearch.core.errors import UsageError
+from divsearch.core.secrets import reveal
 
 MODELS_SHOWN = 8
 
@@ -78,16 +79,18 @@ class Endpoint:
         )
 
     def _run(self, work: Callable[[Session], Awaitable[T]]) -> T:
-        key = read_key(self.options)
+        options = self.options
+        key, url = read_key(options), reveal(options.base_url, f"{options.section}.base_url")
+        extra_body = reveal(options.extra_body, f"{options.section}.extra_body")
 
         async def in_session() -> T:
             # Given no key, the package would take OPENAI_API_KEY by itself.
             async with openai.AsyncOpenAI(
-                base_url=self.options.base_url,
+                base_url=url,
                 api_key=key or "unused",
-                max_retries=self.options.retries,
+                max_retries=options.retries,
             ) as client:
-                return await work(Session(client, self.options, key))
+                return await work(Session(client, options, key, extra_body))
 
         # A loop of its own, since the caller's thread may be running one. Ctrl-C cancels it.
         with start_blocking_portal() as portal:

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from divsearch.clients.keys import key_variable, read_key
 from divsearch.core.endpoint_options import EndpointOptions
 from divsearch.core.errors import DivsearchError, UsageError, describe
+from divsearch.core.secrets import conceal
 
 LONGEST_QUOTE = 300
 # How OpenAI, vLLM, SGLang and llama.cpp refuse a prompt that the model cannot hold.
@@ -49,7 +50,7 @@ class Failure:
     def of(error: openai.APIError | ValueError | RecursionError, key: str | None) -> "Failure":
         fault, reason = _diagnose(error)
         # Hidden before it is shortened, or the start of a key could remain.
-        reason = reason.replace(key, "[key]") if key else reason
+        reason = conceal(reason.replace(key, "[key]") if key else reason)
         printable = "".join(c if c.isprintable() else " " for c in reason)
         return Failure(fault, " ".join(printable.split())[:LONGEST_QUOTE].rstrip("."))
 

@@ -25,6 +25,7 @@ class Session:
     client: openai.AsyncOpenAI
     options: EndpointOptions
     key: str | None
+    extra_body: Body
 
     async def send(
         self, path: str, body: Body | None, schema: type[ReplyT], *, is_check: bool = False
@@ -48,7 +49,7 @@ class Session:
         }
         if body is None:
             return await self.client.get(path, cast_to=str, options=settings)
-        fields = {k: v for k, v in {**body, **options.extra_body}.items() if v is not None}
+        fields = {k: v for k, v in {**body, **self.extra_body}.items() if v is not None}
         return await self.client.post(path, cast_to=str, body=fields, options=settings)
 
     async def send_each(

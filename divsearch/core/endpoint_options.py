@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, field_validator
 
 from divsearch.core.errors import UsageError
 from divsearch.core.options import Options
+from divsearch.core.secrets import hide_in_fields, hide_in_url
 
 MOST_CONNECTIONS = 1000  # The size of the `openai` package's pool.
 OWN_CHAT_FIELDS = (
@@ -23,7 +24,7 @@ OWN_CHAT_FIELDS = (
 
 
 class EndpointOptions(Options):
-    """Options are stored with results, so none of them may hold a key."""
+    """Options are stored with results, so a key in one gives way to a placeholder."""
 
     section: ClassVar[str]
     """The section of `--set` that messages name, such as "engine"."""
@@ -62,7 +63,12 @@ class EndpointOptions(Options):
                 f"{cls.section}.base_url is not an HTTP address.",
                 "Write it like http://localhost:8000/v1.",
             )
-        return url
+        return hide_in_url(url)
+
+    @field_validator("extra_body")
+    @classmethod
+    def _holds_no_key(cls, body: dict[str, Any]) -> dict[str, Any]:
+        return hide_in_fields(body)
 
     @field_validator("api_key_env")
     @classmethod

@@ -2,10 +2,11 @@
 
 from typing import Any, Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, field_validator
 
 from divsearch.core.endpoint_options import ChatOptions
 from divsearch.core.options import Options
+from divsearch.core.secrets import hide_in_fields
 from divsearch.models.options import EngineOptions
 
 
@@ -22,6 +23,11 @@ class VllmOptions(Options):
     """A PEFT LoRA folder to apply to the model."""
     extra_args: dict[str, Any] = Field(default_factory=dict)
     """More of vLLM's engine arguments, such as `enforce_eager` or `max_num_seqs`."""
+
+    @field_validator("extra_args")
+    @classmethod
+    def _holds_no_key(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+        return hide_in_fields(arguments)
 
 
 class OpenAIOptions(ChatOptions):

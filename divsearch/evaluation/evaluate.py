@@ -1,12 +1,13 @@
 """`divsearch.evaluate`."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from divsearch.core.console import say
+from divsearch.core.console import warn
 from divsearch.core.embedder import Embedder
 from divsearch.core.errors import UsageError
 from divsearch.core.seeds import content_hash
@@ -26,7 +27,9 @@ from divsearch.store.drafts import claimed, write_whole
 from divsearch.store.eval_folder import RESULT, ResultHead, result_text, unused_folder
 from divsearch.store.folders import check_destination, home
 from divsearch.store.formats import holds_record
+from divsearch.store.parquet_layout import problems_hash
 from divsearch.store.recipes import Recipe
+from divsearch.store.run_folder import RunFolder
 from divsearch.store.suites import Suite
 
 Place = str | Path
@@ -117,14 +120,26 @@ def _recipe(name: Place | None, suite: str | None) -> Recipe:
 
 
 def _training_data(request: EvalRequest, subject: Subject, named: Place | None) -> TrainedOn | None:
-    path = named or (subject.config and subject.config.data.path)
-    if not path:
+    if named:
+        data = DataFolder.open(named)
+        return TrainedOn.of_data(data, data.task(request.registry(subject, data), {}))
+    if (run := subject.run or RunFolder.owning(subject.model or "")) is None:
         return None
-    if not named and not Path(path).is_dir():
-        say(f"No overlap check: {path} is gone. Name the training data with --trained-on.")
-        return None
-    data = DataFolder.open(path)
-    return TrainedOn(data, data.task(request.registry(subject, data), {}))
+    if run.trained_on.exists():
+        return TrainedOn.of_run(run)
+    # A run of format 1 kept only its data's place and hash.
+    config = run.config()
+    if path := config.data.existing_path():
+        data = DataFolder.open(path)
+        with suppress(UsageError):
+            task = data.task(request.registry(subject, data), {"weights": config.task["weights"]})
+            if problems_hash([*chain(*data.training_problems(task))]) == config.data.hash:
+                return TrainedOn.of_data(data, task)
+    warn(
+        f"overlap cannot be checked: {config.data.path} no longer holds what {run.path} was "
+        "trained on. Name that data with --trained-on."
+    )
+    return None
 
 
 def _stored_with_means(suite: str, results: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
+from zlib import crc32
 
 from divsearch.core.messages import ImagePart
 from divsearch.core.problem import Problem
@@ -21,18 +22,19 @@ MARK = re.compile(r"<image ?\d{0,2}>")
 
 @dataclass(frozen=True)
 class Mark:
-    """What the check keeps of a problem."""
+    """A problem's fingerprint, as a run keeps it."""
 
     words: str
-    """Its statement, as words between single spaces."""
+    """A hash of each word of its statement, between single spaces."""
     data: str
     images: Sequence[ImagePart]
 
     @staticmethod
     def of(problem: Problem, task: Task) -> "Mark":
         text = MARK.sub(" ", unicodedata.normalize("NFKC", task.statement(problem) or ""))
-        words = " ".join(WORD.findall(text.casefold()))
-        return Mark(words, content_hash(dict(problem.data)), problem.images)
+        words = " ".join(f"{crc32(word.encode()):x}" for word in WORD.findall(text.casefold()))
+        images = [ImagePart(digest=i.digest, likeness=i.likeness) for i in problem.images]
+        return Mark(words, content_hash(dict(problem.data)), images)
 
 
 def seen_by_text(ours: Sequence[Mark], trained: Sequence[Mark]) -> list[bool]:

@@ -1,12 +1,16 @@
 """The overlap check's part in an evaluation: the training data, and the score without it."""
 
+import gzip
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import compress
+from itertools import chain, compress
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from divsearch.core.console import warn
+from divsearch.core.errors import UsageError, describe
 from divsearch.core.group import Pool
 from divsearch.core.problem import Problem
 from divsearch.core.task import Task
@@ -15,18 +19,41 @@ from divsearch.evaluation.measuring import Measured
 from divsearch.evaluation.metrics import Metric
 from divsearch.evaluation.overlap import Mark, seen_by_picture, seen_by_text
 from divsearch.store.data_folder import DataFolder
+from divsearch.store.run_folder import RunFolder
+
+MARK = TypeAdapter(Mark)
 
 
 @dataclass(frozen=True)
 class TrainedOn:
-    data: DataFolder
-    task: Task
+    name: str
+    """Where the data was."""
+    marks: Sequence[Mark]
 
-    @cached_property
-    def marks(self) -> list[Mark]:
-        """Read once for all the evaluations of a command."""
-        problems = self.data.problems("train", self.task, lambda p: replace(p, gold=None))
-        return [Mark.of(problem, self.task) for problem in problems]
+    @staticmethod
+    def of_data(data: DataFolder, task: Task) -> "TrainedOn":
+        problems = data.problems("train", task, lambda p: replace(p, gold=None))
+        return TrainedOn(str(data.path), [Mark.of(problem, task) for problem in problems])
+
+    @staticmethod
+    def of_run(run: RunFolder) -> "TrainedOn":
+        try:
+            with gzip.open(run.trained_on) as file:
+                return TrainedOn(run.config().data.path, list(map(MARK.validate_json, file)))
+        except (OSError, EOFError, ValueError, zlib.error) as error:
+            raise UsageError(
+                f"{run.trained_on} is damaged ({describe(error)}).",
+                "Restore it, or name the training data with --trained-on.",
+            ) from error
+
+
+def keep_fingerprints(run: RunFolder, task: Task, problems: Sequence[Problem]) -> None:
+    """With those of the run whose model this one began from."""
+    earlier = RunFolder.owning(run.config().model)
+    inherited = TrainedOn.of_run(earlier).marks if earlier and earlier.trained_on.exists() else ()
+    with gzip.GzipFile(run.trained_on, "wb", compresslevel=1, mtime=0) as file:
+        for mark in chain(inherited, (Mark.of(problem, task) for problem in problems)):
+            file.write(MARK.dump_json(mark, exclude_defaults=True) + b"\n")
 
 
 def find_overlap(trained: TrainedOn, task: Task, problems: Sequence[Problem]) -> dict[str, Any]:
@@ -36,11 +63,11 @@ def find_overlap(trained: TrainedOn, task: Task, problems: Sequence[Problem]) ->
     if ids:
         warn(
             f"{len(ids):,} of these {len(problems):,} {task.name} problems are in the training "
-            f"data, {trained.data.path}: {sum(by_text):,} by text and {sum(by_picture):,} by "
+            f"data, {trained.name}: {sum(by_text):,} by text and {sum(by_picture):,} by "
             "picture. The result has the scores without them too."
         )
     return {
-        "trained_on": str(trained.data.path),
+        "trained_on": trained.name,
         "problems": len(ids),
         "by_text": sum(by_text),
         "by_picture": sum(by_picture),

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from torch import nn
 
 from divsearch.core.console import Progress, showing
 from divsearch.core.errors import DivsearchError, UsageError
+from divsearch.core.interrupts import held_back
 from divsearch.core.messages import as_messages
 from divsearch.core.problem import Problem, Prompting
 from divsearch.core.sampling import Sampling
@@ -19,6 +21,7 @@ from divsearch.models.chat import Chat
 from divsearch.models.options import WarmupOptions
 from divsearch.models.policy import Policy
 from divsearch.models.token_groups import TokenGroup, micro_batches
+from divsearch.models.warmup_state import WarmupState
 
 RISING_SHARE = 0.1
 WEIGHT_DECAY = 0.01
@@ -77,7 +80,7 @@ class Imitation:
 
     def __init__(self, policy: Policy, micro_batch_tokens: int, *, muon: bool = False) -> None:
         self._policy, self._budget = policy, micro_batch_tokens
-        self._optimisers = _optimisers(policy.model, muon=muon)
+        self.optimisers = _optimisers(policy.model, muon=muon)
 
     def update(self, groups: Sequence[TokenGroup], rate: float) -> float:
         policy, loss = self._policy, 0.0
@@ -91,25 +94,38 @@ class Imitation:
                 f"The warm-up's loss became {loss}.", "Lower warmup.lr, or train.format_lr."
             )
         torch.nn.utils.clip_grad_norm_(policy.model.parameters(), 1.0)
-        for optimiser in self._optimisers:
+        for optimiser in self.optimisers:
             optimiser.param_groups[0]["lr"] = rate
             optimiser.step()
             optimiser.zero_grad()
         return loss
 
 
-def imitate(policy: Policy, chat: Chat, curriculum: Curriculum, title: str) -> None:
-    """With a rate that rises and then falls along a cosine."""
+def imitate(policy: Policy, chat: Chat, curriculum: Curriculum, title: str, saved: Path) -> None:
+    """With a rate that rises and then falls along a cosine. It goes on from the file `saved`."""
     options = curriculum.options
     imitation = Imitation(policy, options.micro_batch_tokens, muon=options.muon)
-    rising = max(1, round(RISING_SHARE * options.steps))
-    progress = Progress(title, options.steps)
+    state = WarmupState(saved, policy.model, imitation.optimisers)
+    rising, done = max(1, round(RISING_SHARE * options.steps)), state.restore()
+    progress, is_whole = Progress(title, options.steps, done), True
     with showing(progress):
-        for step in range(options.steps):
-            falling = max(0, step - rising) / max(1, options.steps - rising)
-            rate = min(1, (step + 1) / rising) * (1 + math.cos(math.pi * falling)) / 2
-            groups = curriculum.encode(curriculum.lessons(step), chat)
-            progress.update(step + 1, f"loss {imitation.update(groups, options.lr * rate):.3f}")
+        try:
+            for step in range(done, options.steps):
+                falling = max(0, step - rising) / max(1, options.steps - rising)
+                rate = min(1, (step + 1) / rising) * (1 + math.cos(math.pi * falling)) / 2
+                groups = curriculum.encode(curriculum.lessons(step), chat)
+                with held_back():
+                    is_whole = False
+                    loss = imitation.update(groups, options.lr * rate)
+                    done, is_whole = step + 1, True
+                    if state.is_due:
+                        state.save(done)
+                progress.update(done, f"loss {loss:.3f}")
+        except BaseException:
+            if done and is_whole:
+                with held_back():
+                    state.save(done)
+            raise
 
 
 def _optimisers(model: Any, *, muon: bool) -> list[torch.optim.Optimizer]:

@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 
 from divsearch.core.errors import UsageError
 from divsearch.store.folders import INNER_DRAFT, check_parent, is_vacant
+from divsearch.store.ownership import Layout
 
 LEFTOVER = re.compile(r"\.(?P<name>.+)\.[0-9a-f]{8}\.(?P<kind>partial|replaced)")
 
@@ -59,10 +60,13 @@ def clear_leftovers(parent: Path, name: str | None = None) -> None:
 
 
 @contextmanager
-def building(folder: Path, *, durable: bool = False) -> Iterator[Path]:
+def building(
+    folder: Path, layout: Layout | None = None, *, durable: bool = False
+) -> Iterator[Path]:
     """A draft that takes the place of `folder` only once the block has finished.
 
-    A `durable` one is on the disk itself by then, and so outlasts the machine.
+    A `durable` one is on the disk itself by then, and so outlasts the machine. With a `layout`,
+    the files in `folder` that are not ours stay.
     """
     folder = folder.resolve()
     # An empty folder is filled where it stands: it may be a mount point, or a shell's own.
@@ -72,8 +76,11 @@ def building(folder: Path, *, durable: bool = False) -> Iterator[Path]:
     draft.mkdir(parents=True)
     try:
         yield draft
+        if layout and not in_place:
+            layout.carry_over(folder, draft)
         for path in [*draft.rglob("*"), draft] if durable else []:
-            flush(path)
+            if not path.is_symlink():
+                flush(path)
         (_move_up if in_place else _swap)(draft, folder)
         if durable:
             flush(folder.parent)

@@ -10,6 +10,7 @@ from divsearch.core.problem import Problem
 from divsearch.core.rollout import Rollout
 from divsearch.store.drafts import building
 from divsearch.store.formats import Record
+from divsearch.store.ownership import evaluation_layout
 from divsearch.store.predictions import write_predictions
 
 RESULT = "result.json"
@@ -97,7 +98,8 @@ def write_evaluation(
 ) -> None:
     files = {SAMPLES: samples, PROBLEMS: problems}
     files |= {f"{SEARCHES}/{name}.jsonl": lines for name, lines in searches.items()}
-    with building(folder) as draft:
+    layout = evaluation_layout([f"{name}.xlsx" for name in predictions])
+    with building(folder, layout) as draft:
         for name, lines in files.items():
             (draft / name).parent.mkdir(exist_ok=True)
             with (draft / name).open("w", encoding="utf-8") as file:

@@ -16,6 +16,7 @@ from divsearch.registry.options import check_keys
 from divsearch.registry.plugin_files import copy_plugin_files, gather_plugin_files
 from divsearch.registry.registry import Registry
 from divsearch.registry.settings import as_tree, given, section
+from divsearch.store import ownership
 from divsearch.store.data_folder import MANIFEST, Manifest, with_task_weights
 from divsearch.store.drafts import building, claimed
 from divsearch.store.folders import check_destination, home
@@ -101,7 +102,7 @@ def _prepare(
             versions=versions(),
         )
         pictured = pictures.store.folder.exists() or bool(pictures.store.missing)
-        with building(folder) as draft:
+        with building(folder, ownership.DATA) as draft:
             for name, problems in splits.items():
                 fitting = _fitting(problems, task)
                 write_problems(draft / f"{name}.parquet", fitting, task, name, pictured=pictured)

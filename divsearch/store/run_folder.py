@@ -2,16 +2,18 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel
 
 from divsearch.core.errors import UsageError
 from divsearch.registry.plugin_files import PluginFile, copy_plugin_files
-from divsearch.store.drafts import building, write_whole
+from divsearch.store import ownership
+from divsearch.store.drafts import building, discard, write_whole
 from divsearch.store.folders import check_finished, home, is_unfinished
 from divsearch.store.formats import Record, read_record
 from divsearch.store.strict_yaml import yaml_text
@@ -69,6 +71,14 @@ class RunFolder:
         found = [run for run in runs if run.exists()]
         return sorted(found, key=lambda run: run.metrics.stat().st_mtime_ns, reverse=True)
 
+    @staticmethod
+    def owning(model: str) -> "RunFolder | None":
+        """The run whose `model/` this is."""
+        run = RunFolder(Path(model).parent)
+        return (
+            run if Path(model).name == "model" and Path(model).is_dir() and run.exists() else None
+        )
+
     @property
     def metrics(self) -> Path:
         return self.path / "metrics.jsonl"
@@ -76,6 +86,11 @@ class RunFolder:
     @property
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
+
+    @property
+    def trained_on(self) -> Path:
+        """Fingerprints of its training problems. A run of the first release has none."""
+        return self.path / "trained_on.jsonl.gz"
 
     @property
     def evals(self) -> Path:
@@ -93,14 +108,22 @@ class RunFolder:
     def config(self) -> RunConfig:
         return read_record(self.path / CONFIG, RunConfig)
 
-    def create(self, config: RunConfig, plugin_files: Sequence[PluginFile]) -> None:
-        with building(self.path, durable=True) as path:
-            draft = RunFolder(path)
+    @contextmanager
+    def creating(self, config: RunConfig, plugin_files: Sequence[PluginFile]) -> Iterator[Self]:
+        """A draft, which takes the place of any earlier run when the block ends."""
+        with building(self.path, ownership.RUN, durable=True) as path:
+            draft = type(self)(path)
             draft.write_config(config)
             draft.metrics.touch()
             draft.checkpoints.mkdir()
             draft.evals.mkdir()
             copy_plugin_files(plugin_files, path)
+            yield draft
+
+    def discard_model(self) -> None:
+        for path in ownership.MODEL.others(self.model):
+            ownership.keep_aside(self.model / path, self.path, "model" / path)
+        discard(self.model)
 
     def write_config(self, config: RunConfig) -> None:
         write_whole(self.path / CONFIG, yaml_text(config.model_dump()))
@@ -108,6 +131,14 @@ class RunFolder:
     def log(self, metrics: Mapping[str, float | None]) -> None:
         with self.metrics.open("a", encoding="utf-8") as file:
             file.write(json.dumps(metrics, allow_nan=False) + "\n")
+
+    def amend_log(self, metrics: Mapping[str, float | None]) -> None:
+        """Replaces the last line."""
+        lines = [
+            *(line.decode() for line in self._lines()[:-1]),
+            json.dumps(metrics, allow_nan=False),
+        ]
+        write_whole(self.metrics, "".join(f"{line}\n" for line in lines))
 
     def rewind_log(self, steps: int) -> None:
         """Forgets the steps after a checkpoint, which are about to be taken again."""

@@ -26,7 +26,7 @@ INCIDENTAL = (
     "train.max_failed_share",
     "train.micro_batch_tokens",
     "train.no_signal_steps",
-    "train.save_every",
+    "train.save_",
     "train.trackers",
     "train.validate_",
     "versions.",

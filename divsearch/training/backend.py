@@ -19,6 +19,10 @@ class Trainer(Protocol):
 class Backend(Student, Protocol):
     """What the loop calls."""
 
+    @property
+    def updates_begun(self) -> int:
+        """It rises before the weights change."""
+
     def learn(self, batch: Sequence[Experience], step: Step) -> Metrics:
         """Makes a step's updates, and returns `learning_metrics`."""
 

@@ -4,11 +4,11 @@ import time
 from collections.abc import Generator
 
 from divsearch.core.console import say, warn
-from divsearch.core.errors import DivsearchError, describe
+from divsearch.core.errors import describe
 from divsearch.core.estimator import Step
 from divsearch.core.interrupts import held_back
 from divsearch.core.rollout import Rollout
-from divsearch.store.drafts import building, clear_leftovers, discard, flush, write_whole
+from divsearch.store.drafts import building, clear_leftovers, flush, write_whole
 from divsearch.store.run_folder import RunFolder
 from divsearch.training.backend import Backend
 from divsearch.training.checkpoints import Checkpoints, CheckpointState
@@ -29,8 +29,8 @@ from divsearch.training.validation import validate
 def take_steps(plan: Plan, backend: Backend, run: RunFolder) -> Generator[Metrics, None, None]:
     """Takes the run from its newest checkpoint, if any, to its model, and yields each log line.
 
-    An empty line comes first, once any warm-up is over. If the loop is interrupted or closed, or a
-    step fails before its update, the last step is saved.
+    An empty line comes first, once any warm-up is over. Whatever stops the loop, the last step is
+    saved, unless the next one's update has changed the weights.
     """
     options, mark = plan.train, starting_mark(plan)
     restored = _restore(plan, backend, run, mark)
@@ -42,18 +42,18 @@ def take_steps(plan: Plan, backend: Backend, run: RunFolder) -> Generator[Metric
         )
         with held_back():
             _save(plan, backend, run, taught)
+    if start:
+        _validate_if_due(plan, backend, run, run.history()[-1])  # A stop may have come before it.
     yield {}
-    is_silent = has_no_signal(run.history())
+    is_silent, saved_at = has_no_signal(run.history()), time.monotonic()
     unsaved: CheckpointState | None = None
+    updates = backend.updates_begun
     try:
         for index in range(start, options.steps):
             began, step, done = time.monotonic(), plan.step(index), index + 1
             experiences, metrics, sample = _experience(plan, backend, replay, step)
             with held_back():
-                unsaved = None  # The weights are now between two steps.
                 metrics |= backend.learn(experiences, step)
-                if plan.validation_problems and _is_due(done, options.validate_every):
-                    metrics |= validate(plan, backend.engine, step)
                 line = {"step": done, **metrics, "seconds": round(time.monotonic() - began, 4)}
                 # Logged before it is saved: resuming can cut a line, and could not make one.
                 run.log(line)
@@ -63,20 +63,36 @@ def take_steps(plan: Plan, backend: Backend, run: RunFolder) -> Generator[Metric
                     replay=replay.groups,
                     starting_weights=mark,
                 )
-                if _is_due(done, options.save_every) or done == options.steps:
+                is_overdue = time.monotonic() - saved_at >= 60 * options.save_minutes
+                if is_overdue or _is_due(done, options.save_every) or done == options.steps:
+                    unsaved = None
                     _save(plan, backend, run, state)
+                    saved_at = time.monotonic()
                 else:
-                    unsaved = state.model_copy(deep=True)
-            yield line
+                    unsaved, updates = state.model_copy(deep=True), backend.updates_begun
+            yield _validate_if_due(plan, backend, run, line)
             is_silent = is_silent and has_no_signal([line])
             if is_silent and 0 < options.no_signal_steps <= done:
                 raise no_signal_error(plan, run.history(), sample)
-    except (KeyboardInterrupt, GeneratorExit, DivsearchError):
-        if unsaved:
+    except BaseException:
+        # Once an update has begun, the weights are between two steps.
+        if unsaved and backend.updates_begun == updates:
             _save_on_stopping(plan, backend, run, unsaved)
         raise
     with building(run.model, durable=True) as draft:
         backend.export(draft)
+
+
+def _validate_if_due(plan: Plan, backend: Backend, run: RunFolder, line: Metrics) -> Metrics:
+    """The log's last line, with its validation. That follows the save, so it can lose no step."""
+    done, began = int(line["step"] or 0), time.monotonic()
+    is_due = plan.validation_problems and _is_due(done, plan.train.validate_every)
+    if not is_due or "validation/reward" in line:
+        return line
+    line = line | validate(plan, backend.engine, plan.step(done - 1))
+    line["seconds"] = round((line.pop("seconds") or 0) + time.monotonic() - began, 4)
+    run.amend_log(line)
+    return line
 
 
 def _teach_format(plan: Plan, backend: Backend, run: RunFolder) -> bool:
@@ -112,7 +128,7 @@ def _restore(
         plan.estimator.load_state(state.estimator)
     run.rewind_log(state.step if state else 0)
     checkpoints.prune(plan.train.keep_checkpoints)
-    discard(run.model)  # The checkpoint that has just loaded holds the same weights.
+    run.discard_model()  # The checkpoint that has just loaded holds the same weights.
     run.write_config(plan.config)
     return state
 

@@ -87,6 +87,8 @@ class TrainOptions(Options):
     """The run stops if more than this share of a step's rollouts cannot be scored."""
     save_every: PositiveInt = 50
     """Steps between checkpoints. The last step is always saved."""
+    save_minutes: PositiveFloat = 15.0
+    """A step is also saved once this long has passed since the last checkpoint."""
     keep_checkpoints: PositiveInt = 2
     """How many of the newest checkpoints stay."""
     validate_every: NonNegativeInt = 50

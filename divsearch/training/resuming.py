@@ -1,11 +1,14 @@
 """Finding the run that `--resume` means, and where it stands."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
+from divsearch.core.console import muted, say
 from divsearch.core.errors import UsageError
+from divsearch.core.secrets import hide_in_fields, hide_in_url
 from divsearch.models.options import WarmupOptions
 from divsearch.store.data_folder import DataFolder
 from divsearch.store.run_folder import RunConfig, RunFolder
@@ -14,20 +17,36 @@ from divsearch.training.checkpoints import Checkpoints
 from divsearch.training.plan import Plan, make_plan
 from divsearch.training.request import TrainRequest
 from divsearch.training.verl.options import ClusterOptions
+from divsearch.training.verl.passed import without_keys
 
 MOST_DIFFERENCES_SHOWN = 3
+FIRST_RATES = (1e-6, 1e-5)
+"""The defaults, without and with LoRA, under which a run of the first release began."""
 
 
 def plan_resumption(request: TrainRequest, out: Path | None) -> tuple[RunFolder, Plan] | None:
     """The run in `out`, or else the latest that the request does not contradict.
 
-    Only its length may change. None means that there is nothing to resume.
+    Only its length may change. A request that names a method or a model, and no folder, is a whole
+    command: what it leaves out has its default. None means that there is nothing to resume.
     """
     runs = [run for run in [RunFolder(out)] if run.exists()] if out else _candidates(request)
     longer, refusal = None, None
     for run in runs:
         plan = make_plan(request, run)
-        changed = differences(_with_newer_settings(run.config(), plan), plan.config)
+        stored = _with_newer_settings(run.config(), plan)
+        changed = differences(stored, plan.config)
+        is_whole = out is None and (request.method or request.model) and changed.keys() <= {LENGTH}
+        if is_whole and (left_out := _left_out(request, run, plan)):
+            if not run.model.exists():
+                refusal = refusal or UsageError(
+                    f"{run.path} began with {left_out}, which this command leaves out.",
+                    f"Go on with it by `divsearch train --resume --out {run.path}`, or start a new "
+                    "run without --resume.",
+                )
+            else:
+                say(f"{run.path} is another experiment, since it began with {left_out}.")
+            continue
         if not changed:
             return run, plan
         if changed.keys() == {LENGTH}:
@@ -46,6 +65,21 @@ def plan_resumption(request: TrainRequest, out: Path | None) -> tuple[RunFolder,
     if refusal and not longer:
         raise refusal
     return longer
+
+
+def _left_out(request: TrainRequest, run: RunFolder, plan: Plan) -> str | None:
+    """The settings that the run has, and that the request alone would not give it."""
+    try:
+        with muted():
+            alone = make_plan(replace(request, data=request.data or plan.config.data.path))
+    except UsageError:
+        return "a model, plugins or settings"
+    changed = differences(plan.config, alone.config)
+    train = run.config().train
+    if "format_steps" not in train and train["lr"] == FIRST_RATES[bool(train["lora_rank"])]:
+        changed.pop("train.lr", None)
+    shown = [f"{key} {old!r}" for key, (old, _) in changed.items() if key != LENGTH]
+    return "; ".join(shown[:MOST_DIFFERENCES_SHOWN]) or None
 
 
 def steps_taken(run: RunFolder, plan: Plan) -> int:
@@ -102,7 +136,19 @@ def _with_newer_settings(stored: RunConfig, plan: Plan) -> RunConfig:
                 for key, field in kind.model_fields.items()
                 if key in new and key not in old and not field.is_required()
             }
-    return stored.model_copy(update=sections)
+    return _without_keys(stored.model_copy(update=sections))
+
+
+def _without_keys(stored: RunConfig) -> RunConfig:
+    """The first release stored them, where a plan now has their placeholders."""
+    stored = stored.model_copy(
+        update={"verl": stored.verl and without_keys(stored.verl)}, deep=True
+    )
+    for endpoint in (stored.task.get("judge"), stored.embedder):
+        if endpoint and "extra_body" in endpoint:
+            endpoint["base_url"] = hide_in_url(endpoint["base_url"])
+            endpoint["extra_body"] = hide_in_fields(endpoint["extra_body"])
+    return stored
 
 
 def _candidates(request: TrainRequest) -> list[RunFolder]:

@@ -7,6 +7,8 @@ from typing import Any
 
 from divsearch.core.console import Progress, say, showing, warn
 from divsearch.core.errors import UsageError
+from divsearch.core.secrets import conceal
+from divsearch.evaluation.trained_on import keep_fingerprints
 from divsearch.models.starter.card import STARTER
 from divsearch.registry.settings import as_tree, given
 from divsearch.store.drafts import claimed
@@ -78,7 +80,7 @@ def train(
         if plan.cluster:
             from divsearch.training.verl.launcher import resolved_configuration
 
-            summary["verl"] = resolved_configuration(plan)
+            summary["verl"] = conceal(resolved_configuration(plan))
         return summary | {"metrics": None}
 
     with claimed(run.path):
@@ -97,7 +99,8 @@ def train(
             with _trainer(plan) as trainer:
                 # Only now that the request has passed every check is an earlier run replaced.
                 if not resumed:
-                    run.create(plan.config, plan.plugin_files)
+                    with run.creating(plan.config, plan.plugin_files) as draft:
+                        keep_fingerprints(draft, plan.task, plan.train_problems)
                 _watch(trainer, plan, run, start)
     history = run.history()
     _flag_trouble(history, plan)

@@ -13,7 +13,8 @@ from divsearch.core.errors import DivsearchError, UsageError
 from divsearch.core.options import Options
 from divsearch.core.problem import Prompting
 from divsearch.core.sampling import Sampling
-from divsearch.core.seeds import derive_rng
+from divsearch.core.seeds import content_hash, derive_rng
+from divsearch.evaluation.fingerprints import model_fingerprint
 from divsearch.models.options import EngineOptions, WarmupOptions
 from divsearch.models.starter.card import STARTER, is_starter
 from divsearch.registry.options import build_options, check_keys
@@ -22,10 +23,12 @@ from divsearch.registry.registry import Registry
 from divsearch.registry.settings import as_tree, merge, section
 from divsearch.rollouts.collect import Question
 from divsearch.rollouts.fitting import fit_sampling, leave_out_too_long
+from divsearch.store import ownership
 from divsearch.store.data_folder import DataFolder
 from divsearch.store.drafts import building, claimed
 from divsearch.store.folders import check_destination, home
 from divsearch.store.formats import Record, holds_record, versions
+from divsearch.store.parquet_layout import problems_hash
 from divsearch.store.recipes import Recipe
 from divsearch.store.run_folder import model_location
 from divsearch.training.format_warmup import ENOUGH, FormatRecord, FormatWarmup
@@ -107,13 +110,15 @@ def warmup(
             versions=versions(),
         )
         if destination:
-            with building(destination, durable=True) as draft:
+            with building(destination, ownership.MODEL, durable=True) as draft:
                 if name == STARTER:
                     shutil.copytree(source.locate(), draft, dirs_exist_ok=True)
                 else:
                     with _loaded(source, engine) as policy:
                         if is_shown:
-                            imitate(policy, source.chat, curriculum, f"Warming up {source.name}")
+                            title = f"Warming up {source.name}"
+                            saved = _state_file(destination, source, curriculum, engine)
+                            imitate(policy, source.chat, curriculum, title, saved)
                         else:
                             taught = _teach_formats(
                                 source, policy, curriculum, fit.sampling, engine
@@ -121,6 +126,9 @@ def warmup(
                             record = record.model_copy(update={"formats": taught})
                     save_model(policy.model, source.chat, draft)
                 (draft / RECORD).write_text(record.model_dump_json(indent=2), encoding="utf-8")
+            for left in destination.resolve().parent.glob(".*.warmup"):
+                if left.name.rsplit(".", 2)[0] == f".{destination.resolve().name}":
+                    left.unlink()
     path = str(destination or source.locate())
     say(f"The warmed-up model is in {path}.")
     return {"path": path, **record.model_dump()}
@@ -129,6 +137,18 @@ def warmup(
 def _has_demonstrations(curriculum: "Curriculum") -> bool:
     prompting, rng = Prompting(terse=curriculum.terse), derive_rng(0)
     return curriculum.task.demonstration(curriculum.problems[0], prompting, rng) is not None
+
+
+def _state_file(
+    destination: Path, source: "ModelSource", curriculum: "Curriculum", engine: EngineOptions
+) -> Path:
+    taught = [
+        curriculum.task.spec(),
+        problems_hash(curriculum.problems),
+        curriculum.options.model_dump(),
+    ]
+    key = content_hash([model_fingerprint(source.locate()), engine.precision, *taught])
+    return destination.resolve().with_name(f".{destination.resolve().name}.{key[:16]}.warmup")
 
 
 @contextmanager

@@ -1,9 +1,12 @@
+import gzip
 import json
+from pathlib import Path
 
 import pytest
 
 import divsearch
 from tests.support.fixtures import BRIEF_STEPS, write_json_lines
+from tests.support.prepared import problems_in
 from tests.support.tiny_models import save_tiny_model
 from tests.support.vision import encoded, noise
 
@@ -61,3 +64,32 @@ def test_a_run_is_checked_against_its_own_data_on_any_task(mazes):
         (0, None),
         (3, {"problems": 0, "metrics": {}}),
     ]
+
+
+def test_a_run_remembers_its_problems_when_the_data_is_prepared_again(tiny_llama):
+    def ask(numbers, split):
+        rows = [{"question": f"What is item {n} called?", "answer": "x"} for n in numbers]
+        source = write_json_lines("q.jsonl", rows)
+        divsearch.preprocess("qa", source=source, split=split, overwrite=True)
+        return [problem.data for problem in problems_in("data/qa", split)]
+
+    def train(model, out):
+        options = {"sampling.max_tokens": 2, "train.format_steps": 0, "train.batch_size": 1}
+        divsearch.train("grpo", model=model, steps=1, out=out, options=options)
+
+    def overlap(model):
+        options = {"sampling.max_tokens": 2}
+        return divsearch.evaluate(model, data="data/qa", k=1, options=options)["overlap"]
+
+    first = ask(range(10), "train")
+    train(tiny_llama, "first")
+    second = ask(range(10, 14), "train")
+    train("first", "second")
+    Path("first").rename("moved")
+    ask(range(20), "test")
+    assert overlap("moved")["problems"] == overlap("moved/model")["problems"] == len(first)
+    assert overlap("second")["problems"] == len(first) + len(second)
+    assert b"item" not in gzip.decompress(Path("moved/trained_on.jsonl.gz").read_bytes())
+
+    Path("moved/trained_on.jsonl.gz").unlink()  # As in a run of the first release.
+    assert overlap("moved") is None

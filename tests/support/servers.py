@@ -96,6 +96,7 @@ class ScriptedServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.script, self.models, self.calls = by_seed, ["served"], []
+        self.prefix = ""
         self.closing = threading.Event()
 
     @property
@@ -115,13 +116,16 @@ class ScriptedServer(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         listing = Reply({"data": [{"id": name} for name in self.server.models]})
-        self._send(listing if self.path == "/v1/models" else refusal(404))
+        self._send(listing if self.path == f"{self.server.prefix}/v1/models" else refusal(404))
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         call = Call(self.path, body, self.headers, time.monotonic())
         self.server.calls.append(call)
-        is_known = self.path in ("/v1/chat/completions", "/v1/embeddings")
+        is_known = self.path.removeprefix(self.server.prefix) in (
+            "/v1/chat/completions",
+            "/v1/embeddings",
+        )
         reply = self.server.script(call) if is_known else refusal(404, "Not Found")
         if reply is HANG:
             self.server.closing.wait()

@@ -42,6 +42,7 @@ def test_the_run_folder(train):
     run = Path(train("vpo", options, steps=7, seed=3)["path"])
     assert re.fullmatch(r"runs/letters-vpo-s3-[0-9a-f]{8}", str(run))
     names = {"config.yaml", "metrics.jsonl", "checkpoints", "evals", "model", "plugins"}
+    names |= {"format_warmup.json", "trained_on.jsonl.gz"}
     assert {path.name for path in run.iterdir()} == names
     assert sorted(path.name for path in (run / "checkpoints").iterdir()) == [
         "step-000006",

@@ -4,6 +4,7 @@ from typing import Any
 
 from divsearch.core.errors import UsageError
 from divsearch.core.sampling import Sampling
+from divsearch.core.secrets import reveal
 from divsearch.engines.options import VllmOptions
 from divsearch.engines.vllm.adapter import Adapter
 from divsearch.models.chat import NEVER, Chat
@@ -50,7 +51,11 @@ def engine_arguments(
             "Leave it out. docs/engines.md lists the options that take its place.",
         )
     # vLLM would not start on a GPU that cannot hold one reply of the model's whole context.
-    return {"max_model_len": LONGEST_THAT_FITS} | options.extra_args | ours
+    return (
+        {"max_model_len": LONGEST_THAT_FITS}
+        | reveal(options.extra_args, "engine.extra_args")
+        | ours
+    )
 
 
 def sampling_arguments(sampling: Sampling, chat: Chat) -> dict[str, Any]:

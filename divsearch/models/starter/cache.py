@@ -76,6 +76,7 @@ def _texts(task: Task, lesson: Lesson) -> list[str]:
 
 def _warm_up(folder: Path, chat: Chat, card: StarterCard, curriculum: Curriculum) -> None:
     say(f"The starter for {card.task} is not cached yet. It will be kept in {folder}.")
+    saved = folder.with_name(f".{folder.name}.warmup")
     # So small a model gains little from more than one CPU thread, and a cached one should not
     # depend on the hardware.
     with cpu_threads(1), torch.random.fork_rng(devices=[]):
@@ -84,9 +85,10 @@ def _warm_up(folder: Path, chat: Chat, card: StarterCard, curriculum: Curriculum
         policy = Policy.of(model, Placement(torch.device("cpu"), torch.float32))
         words = chat.tokenizer.get_added_vocab()
         with shared_pieces(model, words, curriculum.options.near_numbers):
-            imitate(policy, chat, curriculum, "Warming up the starter")
+            imitate(policy, chat, curriculum, "Warming up the starter", saved)
     with building(folder, durable=True) as draft:
         save_model(model, chat, draft)
+    saved.unlink(missing_ok=True)
 
 
 def _untrained_model(chat: Chat, card: StarterCard, options: WarmupOptions) -> Any:

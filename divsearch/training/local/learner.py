@@ -50,7 +50,7 @@ class Learner:
         self._budget = options.micro_batch_tokens or fitting
         is_cpu = trainee.policy.placement.device.type == "cpu"
         self._enough = ENOUGH_FOR_A_CPU if is_cpu and not options.micro_batch_tokens else None
-        self._updates_made = 0
+        self.updates_begun = 0
 
     @property
     def micro_batch_tokens(self) -> int:
@@ -60,12 +60,12 @@ class Learner:
         rate = self._options.lr * (step.cosine if self._options.lr_schedule == "cosine" else 1)
         self.optimiser.param_groups[0]["lr"] = rate
         while True:
-            made = self._updates_made
+            made = self.updates_begun
             try:
                 return learning_metrics(rate, self._make_updates(batch), self._options)
             except torch.OutOfMemoryError:
                 is_fixed = self._options.micro_batch_tokens or self._budget <= FEWEST_TOKENS
-                if is_fixed or self._updates_made > made:
+                if is_fixed or self.updates_begun > made:
                     raise
             self.optimiser.zero_grad()
             self._budget //= 2
@@ -125,7 +125,7 @@ class Learner:
                 parameter.grad = torch.zeros_like(parameter)
         norm = torch.nn.utils.clip_grad_norm_(self._parameters, self._options.max_grad_norm).item()
         check_finite(totals["loss"], norm)
-        self._updates_made += 1
+        self.updates_begun += 1
         self.optimiser.step()
         self.optimiser.zero_grad()
         return {**totals, "grad_norm": norm, "sampler_gap": totals["gap"] / max(1, totals["fresh"])}

@@ -52,6 +52,10 @@ class LocalTrainer:
         finally:
             self.engine = recording
 
+    @property
+    def updates_begun(self) -> int:
+        return self._learner.updates_begun
+
     def learn(self, batch: Sequence[Experience], step: Step) -> Metrics:
         return self._learner.learn(batch, step)
 

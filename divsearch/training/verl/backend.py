@@ -77,6 +77,7 @@ class VerlBackend:
         )
         self._handover.sleep_replicas()
         self._serving, self._steps_taken = False, 0
+        self.updates_begun = 0
 
     def check_shared(self, path: Path) -> None:
         if not all(self._workers.sees(str(path))):
@@ -189,6 +190,7 @@ class VerlBackend:
             mini_batch_size=len(rows),
             epochs=self._config.actor.ppo_epochs,
         )
+        self.updates_begun += 1
         reported = tensordict_utils.get(self._workers.update_actor(batch), "metrics")
 
         def value(key: str) -> float:

@@ -9,6 +9,7 @@ from omegaconf import OmegaConf
 
 from divsearch.core.console import warn
 from divsearch.core.errors import UsageError, describe
+from divsearch.core.secrets import reveal
 from divsearch.engines.vllm.requirements import check_temperature
 from divsearch.registry.settings import Tree, flatten
 from divsearch.training.plan import Plan
@@ -44,7 +45,7 @@ def compose(plan: Plan) -> Tree:
         _check_known(key, known)
         if not key.startswith(READ) or key.startswith(UNREAD):
             warn(f"verl.{key} changes nothing, because divsearch's own loop does that part.")
-        OmegaConf.update(config, key, value, merge=False)
+        OmegaConf.update(config, key, reveal(value, f"verl.{key}"), merge=False)
     try:
         resolved: Tree = OmegaConf.to_container(config, resolve=True)
     except Exception as error:

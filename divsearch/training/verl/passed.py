@@ -6,9 +6,12 @@ from typing import Any
 
 from divsearch.core.cache import cache_folder
 from divsearch.core.errors import UsageError, describe
+from divsearch.core.secrets import PLACEHOLDER, hide_in_fields
 from divsearch.core.seeds import content_hash
 from divsearch.registry.settings import Tree, as_tree, flatten, section
 from divsearch.training.request import TrainRequest
+
+HOLD_KEYS = (".env_vars.", ".engine_kwargs.")
 
 
 def passed_settings(settings: Tree, request: TrainRequest) -> Tree:
@@ -20,7 +23,9 @@ def passed_settings(settings: Tree, request: TrainRequest) -> Tree:
     layers = (section(request.recipe.fields, "verl"), section(request.options, "verl"))
     by_method = section(request.recipe.training(request.method or ""), "verl")
     given_now = {key for layer in (*layers, by_method) for key in flatten(layer)}
-    typed = {key: _typed(key, value) for key, value in flatten(settings).items()}
+    typed = flatten(
+        without_keys({key: _typed(key, value) for key, value in flatten(settings).items()})
+    )
     for key, value in typed.items():
         mark = _trust_mark(key, value)
         if key in given_now:
@@ -35,10 +40,20 @@ def passed_settings(settings: Tree, request: TrainRequest) -> Tree:
     return as_tree(typed)
 
 
+def without_keys(settings: Tree) -> Tree:
+    """Elsewhere in veRL's settings, a `key` is the name of a field."""
+    return as_tree(
+        {
+            key: hide_in_fields(value, key) if any(part in key for part in HOLD_KEYS) else value
+            for key, value in flatten(settings).items()
+        }
+    )
+
+
 def _typed(key: str, value: Any) -> Any:
     from omegaconf import OmegaConf
 
-    if not isinstance(value, str) or ".env_vars." in key:
+    if not isinstance(value, str) or ".env_vars." in key or PLACEHOLDER.fullmatch(value):
         return str(value) if ".env_vars." in key else value
     try:
         parsed = OmegaConf.to_container(OmegaConf.from_dotlist([f"value={value}"]))
