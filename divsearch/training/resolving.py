@@ -20,8 +20,8 @@ SWITCHES = {
 }
 CLIPS = ("ratio", "clip_low", "clip_high")
 FEWEST_DEFAULT_STEPS = 24
-LR_TIMES_WEIGHTS, LEAST_LR, MOST_LR, MOST_FORMAT_LR = 4000, 1e-6, 1e-4, 2e-4
-LORA_FACTOR = 10
+LR_TIMES_WEIGHTS, LEAST_LR, MOST_LR, LEAST_FORMAT_LR = 7000, 1e-6, 1e-4, 2e-5
+LORA_FACTOR, FORMAT_FACTOR = 10, 2.5
 
 
 def default_lr(weights: int, *, lora: bool) -> float:
@@ -32,7 +32,7 @@ def default_lr(weights: int, *, lora: bool) -> float:
 
 def default_format_lr(weights: int, *, lora: bool) -> float:
     """Imitation has a far less noisy gradient than RL, and few updates."""
-    rate = min(MOST_FORMAT_LR, 10 * default_lr(weights, lora=False))
+    rate = max(LEAST_FORMAT_LR, FORMAT_FACTOR * default_lr(weights, lora=False))
     return float(f"{rate * (LORA_FACTOR if lora else 1):.1e}")
 
 

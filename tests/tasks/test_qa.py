@@ -273,6 +273,6 @@ def test_the_manuals_example_leads_from_its_spreadsheet_to_a_comparison(cli, unf
     for line in re.sub(r"max_tokens=\d+", "max_tokens=16", commands).splitlines():
         shown = cli(*shlex.split(line)[1:]).stdout
         shutil.rmtree("examples", ignore_errors=True)
-    assert "best@3" in shown and "slogans" in shown
+    assert "best@3" in shown and "vpo" in shown
     assert json_lines("runs/slogans/metrics.jsonl")[0]["reward/brief"] > 0
     assert all(f"`{name}`" in page for name in QATask.model_fields)
