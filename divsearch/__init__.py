@@ -29,6 +29,7 @@ _EXPORTS = {
     "core.plugin": ["hookimpl", "plugin_option"],
     "core.problem": ["Problem", "Prompting", "Split"],
     "core.reading": ["FieldError", "LeftOut", "Upstream", "row_field"],
+    "core.reply": ["Reply", "ToolCall"],
     "core.rollout": ["NotScored"],
     "core.row_images": ["row_images", "row_literal"],
     "core.search_strategy": ["Outcome", "SearchStrategy", "VerifiedSearch"],
@@ -89,6 +90,8 @@ if TYPE_CHECKING:
     from divsearch.core.reading import LeftOut as LeftOut
     from divsearch.core.reading import Upstream as Upstream
     from divsearch.core.reading import row_field as row_field
+    from divsearch.core.reply import Reply as Reply
+    from divsearch.core.reply import ToolCall as ToolCall
     from divsearch.core.rollout import NotScored as NotScored
     from divsearch.core.row_images import row_images as row_images
     from divsearch.core.row_images import row_literal as row_literal

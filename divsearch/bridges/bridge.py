@@ -90,10 +90,13 @@ class Bridge:
         **_: Any,
     ) -> list[float | None]:
         """A reward function for TRL's `GRPOTrainer`. A reply that the grader fails on gets None."""
-        texts = [each if isinstance(each, str) else each[-1]["content"] for each in completions]
+        said = [
+            Completion(text=each) if isinstance(each, str) else Completion.of_message(each[-1])
+            for each in completions
+        ]
         problems = [self._problems(split)[name] for split, name in divsearch]
         step = trainer_state.global_step if trainer_state else 0
-        pairs = list(zip(problems, self._rollouts(problems, texts), strict=True))
+        pairs = list(zip(problems, self._rollouts(problems, said), strict=True))
         groups: dict[str, list[tuple[Problem, Rollout]]] = {}
         for problem, rollout in pairs:
             groups.setdefault(problem.id, []).append((problem, rollout))
@@ -122,7 +125,7 @@ class Bridge:
     ) -> dict[str, float]:
         """A reward function for veRL. Its keys are the same on every problem, as veRL needs."""
         problem = self._problems(extra_info["split"])[extra_info["id"]]
-        (rollout,) = self._rollouts([problem], [solution_str])
+        (rollout,) = self._rollouts([problem], [Completion(text=solution_str)])
         if rollout.failed:
             raise DivsearchError(f"Problem '{problem.id}' could not be scored ({rollout.error}).")
         reward = self._reward(problem, rollout, 0, {})
@@ -142,9 +145,9 @@ class Bridge:
         check_pictures(problems := list(self._problems(split).values()))
         return [(p, Question(p, self._prompting).messages(self._task)) for p in problems]
 
-    def _rollouts(self, problems: Sequence[Problem], texts: Sequence[str]) -> list[Rollout]:
-        pairs, answers = zip(problems, texts, strict=True), self._prompting.answers
-        scored = score_completions(self._task, [(p, answers, Completion(text=t)) for p, t in pairs])
+    def _rollouts(self, problems: Sequence[Problem], said: Sequence[Completion]) -> list[Rollout]:
+        pairs, answers = zip(problems, said, strict=True), self._prompting.answers
+        scored = score_completions(self._task, [(p, answers, each) for p, each in pairs])
         for name, reward in lowest_rewards(zip(problems, scored, strict=True)).items():
             self._lowest[name] = min(reward, self._lowest.get(name, reward))
         return scored
@@ -154,7 +157,7 @@ class Bridge:
         if not self._tried.issuperset(problem.components):
             self._tried.update(problem.components)
             reply = self._task.format_reply([WRONG_ANSWER] * self._prompting.answers)
-            self._rollouts([problem], [reply])
+            self._rollouts([problem], [Completion(text=reply)])
         return self._lowest
 
     def _reward(

@@ -1,12 +1,12 @@
 """Chat completions, a request for each reply."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from operator import itemgetter
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, Field, field_validator
+from pydantic import AfterValidator, BaseModel, Field, field_validator
 
 from divsearch.clients.endpoint import Endpoint
 from divsearch.clients.failures import Failure
@@ -31,22 +31,18 @@ SEED_RANGE = 2**31  # Some servers keep a seed in 32 bits, with a sign.
 BROKEN_OFF = ("abort", "content_filter", "error")
 
 
-class _Message(BaseModel):
-    content: str | None = None
-    # Servers differ on the name.
-    reasoning: str | None = None
-    reasoning_content: str | None = None
-
-    @field_validator("*")
-    @classmethod
-    def _is_within_the_limit(cls, text: str | None) -> str | None:
-        if len(text or "") > REPLY_CHARACTERS:
-            raise ValueError(f"it has more than {REPLY_CHARACTERS:,} characters")
-        return text
+def _message(fields: Any) -> Completion:
+    if not isinstance(fields, dict):
+        raise ValueError("it is not an object")
+    said = Completion.of_message(fields)
+    calls = sum(len(call.name) + len(call.arguments) for call in said.tool_calls)
+    if max(len(said.text), len(said.reasoning or ""), calls) > REPLY_CHARACTERS:
+        raise ValueError(f"it has more than {REPLY_CHARACTERS:,} characters")
+    return said
 
 
 class _Choice(BaseModel):
-    message: _Message
+    message: Annotated[Any, AfterValidator(_message)]
     finish_reason: str | None = None
 
     @field_validator("finish_reason")
@@ -147,12 +143,12 @@ def _completion(outcome: _Reply | Failure, sampling: Sampling) -> Completion:
     if isinstance(outcome, Failure):
         return Completion(text="", error=outcome.reason)
     choice, usage = outcome.choices[0], outcome.usage or _Usage()
-    text = choice.message.content or ""
-    end = stop_position(text, sampling.stop)
-    return Completion(
-        text=text[:end],
+    said: Completion = choice.message
+    end = stop_position(said.text, sampling.stop)
+    return replace(
+        said,
+        text=said.text[:end],
         truncated=choice.finish_reason == "length" and end is None,
-        reasoning=choice.message.reasoning or choice.message.reasoning_content or None,
         reported_tokens=usage.completion_tokens,
         reported_prompt_tokens=usage.prompt_tokens,
     )

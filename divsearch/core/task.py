@@ -15,7 +15,7 @@ from divsearch.core.messages import Message
 from divsearch.core.plugin import Plugin
 from divsearch.core.problem import Problem, Prompting, Split
 from divsearch.core.reading import LeftOut, Upstream
-from divsearch.core.tags import first_tagged
+from divsearch.core.reply import Reply
 
 Rewards = Mapping[str, float]
 
@@ -33,6 +33,9 @@ class Task(Plugin):
     """The scorer asks any judge where its rules fall short. It needs no rubric."""
     format_components: ClassVar[tuple[str, ...]] = ()
     """Rewards that only help training. An evaluation's score leaves them out, and reports them."""
+    sees_reasoning: ClassVar[bool | None] = None
+    """`split_reply` is given `Reply.text`, reasoning and all, in place of the content. If unset,
+    that is so for a task whose module spells the `think` tag in a string."""
     part_credit: ClassVar[str | None] = None
     """A component from 0 to 1. Each search also reports its value for the answer chosen."""
     mean_of_scores: ClassVar[tuple[str, ...]] = ()
@@ -147,8 +150,12 @@ class Task(Plugin):
         return "".join(f"<{tag}>{text}</{tag}>" for tag, text in zip(tags, answers, strict=True))
 
     def split_reply(self, problem: Problem, reply: str, answers: int) -> Sequence[str | None]:
-        """At most `answers` answers, in order, with None for one that cannot be read."""
-        return [(first_tagged(reply, t) or "").strip() or None for t in self.answer_tags(answers)]
+        """At most `answers` answers, in order, with None for one that cannot be read.
+
+        `reply` is the content. `Reply.of(reply)` has its reasoning and its tool calls.
+        """
+        said = Reply.of(reply)
+        return [next(said.tagged(t, strip=True), None) or None for t in self.answer_tags(answers)]
 
     @abstractmethod
     def score(self, problem: Problem, answer: str) -> Rewards:

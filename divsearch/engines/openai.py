@@ -42,6 +42,6 @@ class OpenAIEngine:
 
 
 def _never_vary(results: Sequence[Sequence[Completion]]) -> bool:
-    replies = [[(c.reasoning, c.text) for c in group if not c.error] for group in results]
+    replies = [[c.reply.text for c in group if not c.error] for group in results]
     repeated = [group for group in replies if len(group) > 1]
     return bool(repeated) and all(len(set(group)) == 1 for group in repeated)

@@ -9,7 +9,7 @@ from divsearch.core.errors import UsageError
 from divsearch.core.estimator import Estimate, Estimator, Need, Step
 from divsearch.core.group import Group
 from divsearch.core.normalise import Deviation, unit_rows, z_score
-from divsearch.core.tags import first_tagged
+from divsearch.core.reply import Reply
 from divsearch.estimators.clustering import constrained_kmeans, cosine_distances, separation
 
 
@@ -73,9 +73,11 @@ class MUPO(Estimator):
             )
 
     def text_to_embed(self, reply: str) -> str:
-        """The reasoning: the think span, else what precedes the box, else everything."""
-        thought = first_tagged(reply, "think")
-        return reply.partition("\\boxed")[0] if thought is None else f"<think>{thought}</think>"
+        """The reasoning: the first thought, else what precedes the box, else everything."""
+        said = Reply.of(reply)
+        if said.reasoned:
+            return f"<think>{said.thoughts[0]}</think>"
+        return said.text.partition("\\boxed")[0]
 
     def bonus_weight(self, step: Step) -> float:
         return self.lambda_min + (self.lambda_max - self.lambda_min) * step.cosine

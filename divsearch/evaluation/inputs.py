@@ -1,6 +1,7 @@
 """The files that `--completions` and `--ids` name."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from types import NoneType
 
@@ -23,24 +24,29 @@ def read_completions(path: Path, known: Collection[str], where: str) -> dict[str
         place = f"{path}, {'row' if is_json else 'line'} {number},"
         # As in samples.jsonl, where a request that failed must not be scored as an empty reply.
         error = line.get("error") if line.get("completion", "") is None else None
-        text_kinds = (NoneType,) if error else (str,)
+        text_kinds = (NoneType,) if error else (str, list)
         for field, kinds in (("id", (str, int)), ("completion", text_kinds)):
             if field not in line:
                 raise UsageError(f"{place} has no '{field}'.", LINE_FORM)
             if type(line[field]) not in kinds:
                 raise UsageError(f"{place} has {line[field]!r:.40} as its {field}.", LINE_FORM)
-        if len(line["completion"] or "") > limits.REPLY_CHARACTERS:
+        reasoning = line.get("reasoning")
+        message = {
+            "content": line["completion"],
+            "reasoning": reasoning if isinstance(reasoning, str) else None,
+            "tool_calls": line.get("tool_calls"),
+        }
+        try:
+            said = Completion.of_message(message)
+        except ValueError as fault:
+            raise UsageError(f"{place} has an unreadable completion: {fault}.", LINE_FORM) from None
+        if len(said.text) > limits.REPLY_CHARACTERS:
             what = f"The completion in {place}"
             raise limits.too_large(what, limits.REPLY_CHARACTERS, "characters", "Shorten it.")
         problem_id = str(line["id"])
         _check_known(problem_id, known, place, where)
-        reasoning = line.get("reasoning")
-        completion = Completion(
-            text=line["completion"] or "",
-            truncated=line.get("truncated") is True,
-            reasoning=reasoning if isinstance(reasoning, str) else None,
-            error=str(error) if error else None,
-        )
+        is_cut = line.get("truncated") is True
+        completion = replace(said, truncated=is_cut, error=str(error) if error else None)
         completions.setdefault(problem_id, []).append(completion)
     if not completions:
         raise UsageError(f"{path} holds no completions.", LINE_FORM)

@@ -13,7 +13,7 @@ from divsearch.core.task import Task
 from divsearch.engines.engine import Request
 from divsearch.evaluation.generation import Generation
 from divsearch.rollouts.collect import Attempts, Question
-from divsearch.rollouts.scoring import read_answers
+from divsearch.rollouts.scoring import answers_in
 from divsearch.store.eval_folder import sample_line
 
 MOST_FAILED_ROUNDS = 5
@@ -53,7 +53,7 @@ class TaskBrief:
         return self._task.format_request(self.answers)
 
     def read(self, reply: str) -> Sequence[str | None]:
-        return read_answers(self._task, self._problem, self.answers, Completion(text=reply))
+        return answers_in(self._task, self._problem, self.answers, reply)
 
 
 class Lineage:
@@ -109,7 +109,7 @@ class Lineage:
             if reply.error:
                 births.append(Birth(place, reply, None, record))
                 continue
-            children = [*(call.read or self._brief.read)(reply.text), *[None] * size]
+            children = [*(call.read or self._brief.read)(reply.reply), *[None] * size]
             for child in children[: min(size, room)]:
                 answer, verdict = self._screen(child)
                 births.append(Birth(place, reply, answer, record | verdict))

@@ -137,7 +137,7 @@ def _predictions(plan: EvalPlan, batch: Batch) -> dict[str, list[dict[str, Any]]
         {**plan.task.export_row(own.question.problem), "prediction": text}
         for own in batch.attempts
         if (replies := [r.completion for r in own.rollouts if not r.completion.error])
-        if (text := plan.task.export_reply(own.question.problem, replies[0].text)) is not None
+        if (text := plan.task.export_reply(own.question.problem, replies[0].reply)) is not None
     ]
     return {f"{plan.subject.label}_{plan.task.export_name}": rows}
 

@@ -1,5 +1,6 @@
 """Between messages and tokens, for one model."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +11,9 @@ from jinja2 import TemplateError
 from divsearch.core.errors import UsageError, describe
 from divsearch.core.messages import Message, TextPart, as_text_chat, images_in
 from divsearch.core.pictures import limited_size, shown_picture
+from divsearch.core.reply import CONTROL, MESSAGE, OPENING, THOUGHT_MARKS
 from divsearch.core.sampling import Sampling
+from divsearch.core.stops import stop_position
 
 if TYPE_CHECKING:
     from divsearch.models.vision.families import Vision
@@ -19,6 +22,14 @@ NEVER = -100.0
 """The logit bias by which vLLM bans a token."""
 ZERO_WIDTH_SPACE = "\u200b"
 MARK = "DIVSEARCH-TEXT"
+
+PROMPT_END = 64
+"""Tokens, which hold all that a template writes to begin a reply."""
+# A template may also write the thought's first words.
+OPENED = re.compile(rf"(?:({OPENING})(?:\s*+|\n[^<\[\n]++\n?)|<\|channel\|>\w++<\|message\|>)\Z")
+REPLY_MARKS = {*THOUGHT_MARKS, *THOUGHT_MARKS.values(), MESSAGE, "<|channel>"}
+CONTROL_TOKEN = re.compile(r"<[|\uff5c].*[|\uff5c]>")
+HARMONY_TURN = "<|start|>assistant"
 
 
 @dataclass(frozen=True)
@@ -29,6 +40,8 @@ class Chat:
     context: int | None
     """The most tokens that the model can hold, if it has a limit."""
     vision: "Vision | None" = None
+    vocabulary_size: int | None = None
+    """The tokens that the model has embeddings for. Its tokenizer may know more."""
 
     @property
     def banned_ids(self) -> tuple[int, ...]:
@@ -127,12 +140,66 @@ class Chat:
         return [[*tokens, *self.stop_ids[:1]] for tokens in encoded]
 
     def decode(self, tokens: Sequence[int]) -> str:
-        return self.tokenizer.decode(
-            list(tokens), skip_special_tokens=True, clean_up_tokenization_spaces=False
+        """Tags stay, even where they are special tokens."""
+        return self._spelled([token for token in tokens if token not in self._silent_ids])
+
+    def reply_text(self, prompt: Sequence[int], tokens: Sequence[int], sampling: Sampling) -> str:
+        """A sampled reply, after any opening of a thought that the prompt ended with. It can then
+        be stored, and read with no template.
+        """
+        text = self.decode(tokens[:-1] if tokens and tokens[-1] in self.stop_ids else tokens)
+        text = text[: stop_position(text, sampling.stop)]
+        opened = OPENED.search(self._spelled(prompt[-PROMPT_END:]))
+        if not opened or (opened[1] and text.lstrip().startswith(opened[1])):
+            return text
+        return opened[0] + text
+
+    def continuation(
+        self, prompt: Sequence[int], content: str, reasoning: str | None = None
+    ) -> str:
+        """What the model would write after `prompt`, to reason so and then say `content`."""
+        ending = self._spelled(prompt[-PROMPT_END:])
+        template = str(self.tokenizer.chat_template)
+        if (opened := OPENED.search(ending)) and opened[1]:
+            if content.lstrip().startswith(opened[1]):
+                return content.lstrip().removeprefix(opened[1])
+            return f"{reasoning or ''}\n{THOUGHT_MARKS[opened[1]]}\n\n{content}"
+        if ending.endswith(HARMONY_TURN) and "<|channel|>" in template:
+            analysis = f"<|channel|>analysis{MESSAGE}{reasoning}<|end|>{HARMONY_TURN}"
+            return f"{analysis if reasoning else ''}<|channel|>final{MESSAGE}{content}"
+        if reasoning is None:
+            return content
+        opening = next((mark for mark in THOUGHT_MARKS if mark in template), "<think>")
+        return f"{opening}\n{reasoning}\n{THOUGHT_MARKS[opening]}\n\n{content}"
+
+    @cached_property
+    def _silent_ids(self) -> frozenset[int]:
+        """The special tokens that pad, frame a turn or control the model, and so say nothing."""
+        tokenizer = self.tokenizer
+        roles = {getattr(tokenizer, f"{role}_token_id") for role in ("bos", "eos", "pad", "unk")}
+        roles |= {*self.stop_ids, *self.banned_ids}
+        frame = _plain_chat(tokenizer)
+        return frozenset(
+            index
+            for index, token in tokenizer.added_tokens_decoder.items()
+            if token.special
+            if not ((text := token.content) in REPLY_MARKS or CONTROL.fullmatch(text))
+            or index in self.stop_ids
+            if index in roles or CONTROL_TOKEN.fullmatch(text) or _frames(text, frame)
         )
+
+    def _spelled(self, tokens: Sequence[int]) -> str:
+        return self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False)
 
     def _encode(self, texts: Sequence[str], *, add_special_tokens: bool) -> list[list[int]]:
         encoded = self.tokenizer(list(texts), add_special_tokens=add_special_tokens, verbose=False)
+        highest = max((max(tokens, default=0) for tokens in encoded["input_ids"]), default=0)
+        if self.vocabulary_size and highest >= self.vocabulary_size:
+            raise UsageError(
+                f"The text holds {self._spelled([highest])!r}, which is token {highest} of the "
+                f"tokenizer, and the model has embeddings for only {self.vocabulary_size}.",
+                "Use the tokenizer that the model was trained with, or resize its embeddings.",
+            )
         return encoded["input_ids"]
 
 
@@ -143,12 +210,20 @@ def _system_in_first_turn(messages: Sequence[Message]) -> Sequence[Message]:
     return [Message("user", [*system.parts, TextPart("\n\n"), *user.parts]), *rest]
 
 
+def _plain_chat(tokenizer: Any) -> str:
+    """A question and a reply, as the chat template writes them."""
+    turns = [{"role": "user", "content": "?"}, {"role": "assistant", "content": MARK}]
+    return tokenizer.apply_chat_template(turns, tokenize=False) if tokenizer.chat_template else ""
+
+
+def _frames(token: str, chat: str) -> bool:
+    """A tag that has a closing one is the reply's own, though a template may ask for it."""
+    return token in chat and not (token.startswith("</") or f"</{token[1:]}" in chat)
+
+
 def _end_of_turn(tokenizer: Any) -> int | None:
     """The special token that the chat template puts after a reply."""
-    if not tokenizer.chat_template:
-        return None
-    turns = [{"role": "user", "content": "?"}, {"role": "assistant", "content": MARK}]
-    ending = tokenizer.apply_chat_template(turns, tokenize=False).partition(MARK)[2]
+    ending = _plain_chat(tokenizer).partition(MARK)[2]
     special = {i for i, token in tokenizer.added_tokens_decoder.items() if token.special}
     tokens = tokenizer.encode(ending, add_special_tokens=False)
     return next((token for token in tokens if token in special), None)

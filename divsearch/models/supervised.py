@@ -66,13 +66,10 @@ class Curriculum:
 
     def encode(self, lessons: Sequence[Lesson], chat: Chat) -> list[TokenGroup]:
         prompts = [as_messages(self.task.prompt(each.problem, each.prompting)) for each in lessons]
-        replies = iter(chat.encode_replies([reply for each in lessons for reply in each.replies]))
-        return [
-            TokenGroup(prompt, [next(replies) for _ in lesson.replies])
-            for prompt, lesson in zip(
-                chat.encode_prompts(prompts, Sampling()), lessons, strict=True
-            )
-        ]
+        pairs = list(zip(chat.encode_prompts(prompts, Sampling()), lessons, strict=True))
+        written = [chat.continuation(p, reply) for p, lesson in pairs for reply in lesson.replies]
+        replies = iter(chat.encode_replies(written))
+        return [TokenGroup(p, [next(replies) for _ in lesson.replies]) for p, lesson in pairs]
 
 
 class Imitation:

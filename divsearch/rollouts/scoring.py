@@ -49,7 +49,13 @@ def score_answers(
 def read_answers(
     task: Task, problem: Problem, count: int, completion: Completion
 ) -> list[str | None]:
-    found = [] if completion.error else split_conventionally(task, problem, completion.text, count)
+    if completion.error:
+        return [None] * count
+    return answers_in(task, problem, count, completion.reply)
+
+
+def answers_in(task: Task, problem: Problem, count: int, reply: str) -> list[str | None]:
+    found = split_conventionally(task, problem, reply, count)
     if isinstance(found, str):
         raise DivsearchError(
             f"split_reply of the task '{task.name}' returned text.", "Return a list of answers."

@@ -3,6 +3,7 @@
 import itertools
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -76,6 +77,8 @@ def sample_line(
         line["stated_weights"] = dict(zip(problem.components, stated_weights, strict=True))
     if completion.reasoning is not None:
         line["reasoning"] = completion.reasoning
+    if completion.tool_calls:
+        line["tool_calls"] = list(map(asdict, completion.tool_calls))
     if rollout.failed:
         return line | {"rewards": None, "scores": None, "solved": None, "error": rollout.error}
     rows = rollout.rewards_MD.tolist()

@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 
 from divsearch.core.errors import DivsearchError, describe
+from divsearch.core.reply import ToolCall
 from divsearch.core.rollout import Completion
 from divsearch.store.folders import home
 from divsearch.store.formats import FORMAT
@@ -61,6 +62,10 @@ class SampleCache:
             fields = json.loads(self._reader.readline().partition(b" ")[2])
             for name, kind in (("tokens", tuple), ("log_probs_T", np.array)):
                 fields[name] = None if fields[name] is None else kind(fields[name])
+            # Release 0.1.0 dropped special tags in decoding, and a server's tool calls.
+            if "tool_calls" not in fields and (fields["tokens"] is not None or not fields["text"]):
+                return None
+            fields["tool_calls"] = tuple(ToolCall(**call) for call in fields.get("tool_calls", ()))
             return Completion(**fields)
         return None
 

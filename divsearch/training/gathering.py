@@ -68,7 +68,7 @@ def _attempt(
         samples=plan.train.group_size,
         sampling=plan.sampling,
         seed=derive_seed(step.seed, "train", step.index),
-        earlier=[replay.draw(question, step) for question in questions],
+        earlier=[replay.draw(plan, question, step) for question in questions],
     )
 
 

@@ -11,10 +11,10 @@ from divsearch.core.problem import Prompting
 from divsearch.core.rollout import Completion
 from divsearch.rollouts.collect import Attempts, Question
 from divsearch.training.options import ResolvedTrainOptions
+from divsearch.training.plan import Plan
 
 
 class StoredReply(BaseModel):
-    text: str
     truncated: bool
     tokens: tuple[int, ...]
     log_probs: list[float]
@@ -28,21 +28,23 @@ class StoredGroup(BaseModel):
 
 
 class Replay:
-    """Rewards are not kept: a replayed reply is scored, embedded and clustered again."""
+    """Only tokens are kept: a replayed reply is read, scored, embedded and clustered again."""
 
     def __init__(self, options: ResolvedTrainOptions, groups: Mapping[str, StoredGroup]) -> None:
         self._count = math.floor(options.replay_share * options.group_size + 1e-9)
         self._steps_per_batch = options.steps_per_batch
         self.groups = dict(groups)
 
-    def draw(self, question: Question, step: Step) -> list[Completion]:
+    def draw(self, plan: Plan, question: Question, step: Step) -> list[Completion]:
         stored = self.groups.get(question.problem.id)
         if stored is None or stored.prompting != question.prompting:
             return []
         order = step.rng(question.problem, "replay").permutation(len(stored.replies))
+        chat = plan.source.chat
+        (prompt,) = chat.encode_prompts([question.messages(plan.task)], plan.sampling)
         return [
             Completion(
-                text=reply.text,
+                text=chat.reply_text(prompt, reply.tokens, plan.sampling),
                 truncated=reply.truncated,
                 tokens=reply.tokens,
                 log_probs_T=np.array(reply.log_probs),
@@ -61,7 +63,6 @@ class Replay:
                 self.groups[problem_id] = StoredGroup(prompting=prompting, replies=[])
             self.groups[problem_id].replies += [
                 StoredReply(
-                    text=rollout.completion.text,
                     truncated=rollout.completion.truncated,
                     tokens=rollout.completion.tokens or (),
                     log_probs=np.asarray(rollout.completion.log_probs_T).tolist(),

@@ -166,7 +166,7 @@ def decode(device, kind, *more):
         generate_sharing(
             kind(policy.model, PROMPTS, 3, 12, policy.placement.device, *more), replies
         )
-    return replies.completions(), getattr(policy.model, "refuses_graphs", False)
+    return replies.completions([[]] * 9), getattr(policy.model, "refuses_graphs", False)
 
 
 def refusing(step):

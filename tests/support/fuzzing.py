@@ -7,10 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 
-from divsearch import JudgeCase, Task
+from divsearch import JudgeCase, Reply, Task
 from divsearch.clients.judge.rubric import fenced, read_ratings
 from divsearch.core.stops import stop_position
 from divsearch.estimators.mupo import MUPO
+from divsearch.models.chat import OPENED
 from divsearch.rollouts.conventions import split_conventionally
 from divsearch.search.evolve import edits
 from divsearch_tasks import divsearch_tasks
@@ -43,6 +44,13 @@ CODE = [
     "```python\ndef add(a, b):\n    # Sum.\n    return a + b\n```",
     "  print(input())\n---\nx=1",
     "~~~py title=a.py\nn = input()\nprint(n)\n~~~\nSo:\n````\n>>> n = input()\n...\n````",
+]
+REPLIES = [
+    f"So.</think><response_1>{CALL}</response_1><response_2>'<think>a</think>'</response_2>",
+    "<|channel|>analysis<|message|>So.<|end|><|start|>assistant<|channel|>final<|message|>Yes.",
+    ' to=functions.add<|channel|>commentary <|constrain|>json<|message|>{"a": 1}<|call|>',
+    "analysisWe add.assistantfinalIt is 3.",
+    "<|channel>thought\nSo.<channel|>Yes. [THINK]Or not.[/THINK] No.",
 ]
 NESTED = CALL.replace("1}", '[1.5, true, {"b": "2"}], "c": null}')
 
@@ -108,6 +116,13 @@ def _task(name, replies=(), *, scored=True, **options):
         return answers
 
     return Parser(read, [answer, task.format_reply([answer] * 3), *replies])
+
+
+def _reply(text):
+    reply = Reply.of(text)
+    parts = [(part.text, part.reasoned) for part in reply.tagged("response_1", strip=True)]
+    assert len(reply) <= len(text) and isinstance(reply.text, str)
+    return reply.reasoned_first or reply.tool_calls or parts
 
 
 def _ratings(text):
@@ -178,6 +193,8 @@ def parsers():
             lambda text: [stop_position(text, ["</a>"]), mupo.text_to_embed(text)],
             [*PROSE, "<a>1</a>"],
         ),
+        "a reply": Parser(_reply, REPLIES),
+        "a prompt's end": Parser(OPENED.search, ["<think>\n", "<think>\nWell, ", REPLIES[1][:30]]),
         "a plugin's default": Parser(
             lambda text: Task.split_reply(task, None, text, 2),
             [Task.format_reply(task, ["a", "b"])],

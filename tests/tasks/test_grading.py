@@ -4,8 +4,9 @@ from fractions import Fraction
 
 import pytest
 
+from divsearch import Reply
 from divsearch_tasks.grading.numbers import parse_number, stated_number
-from divsearch_tasks.grading.statements import after_thinking, final_statement, last_box
+from divsearch_tasks.grading.statements import final_statement, last_box
 from divsearch_tasks.grading.text import (
     exact_match,
     f1,
@@ -133,7 +134,7 @@ def test_a_statement_is_always_part_of_the_reply():
         reply = "".join(rng.choices(PIECES, k=rng.randint(0, 12)))
         statement = final_statement(reply)
         parts = re.split(", | or ", statement.text) if statement else []
-        assert all(part in after_thinking(reply) for part in parts)
+        assert all(part in Reply.of(reply) for part in parts)
         assert isinstance(stated_number(reply), Fraction | None)
         if (value := parse_number(reply)) is not None:
             assert stated_number(reply) == value, reply

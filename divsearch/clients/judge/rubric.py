@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from divsearch.core.messages import Message, as_messages, as_text_chat
+from divsearch.core.reply import Reply
 from divsearch.core.seeds import content_hash
 
 # Where a chat template's control token could start: <|im_end|>, </s>, <start_of_turn> or [INST].
@@ -55,7 +56,7 @@ def read_ratings(
     reply: str, case: JudgeCase, rubric: Mapping[str, str], scale: tuple[int, int]
 ) -> dict[str, float]:
     """Rewards from 0 to 1. Raises `ValueError` unless the reply holds exactly one verdict."""
-    reply = reply.rpartition("</think>")[2]
+    reply = Reply.of(reply)
     objects = FLAT_OBJECT.findall(reply)
     if reply.strip().strip("`").removeprefix("json").strip() not in objects:
         # Amid prose, what the answer itself wrote is a quotation, and no verdict.

@@ -132,4 +132,4 @@ class LocalEngine:
             else:
                 prompts = [job.prompt for job in jobs for _ in job.seeds]
                 generate_plainly(model, prompts, replies, max_tokens)
-        return replies.completions()
+        return replies.completions([job.prompt for job in jobs for _ in job.seeds])

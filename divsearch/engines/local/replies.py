@@ -9,7 +9,6 @@ from torch import Tensor
 from divsearch.core.errors import DivsearchError
 from divsearch.core.rollout import Completion
 from divsearch.core.sampling import Sampling
-from divsearch.core.stops import stop_position
 from divsearch.models.chat import Chat
 from divsearch.models.head import tempered_log_softmax
 
@@ -87,7 +86,8 @@ class Replies:
         rows = zip(self._tokens_RT.tolist(), self._lengths_R.tolist(), strict=True)
         return [tokens[:length] for tokens, length in rows]
 
-    def completions(self) -> list[Completion]:
+    def completions(self, prompts: Sequence[Sequence[int]]) -> list[Completion]:
+        """`prompts` has one for each reply."""
         log_probs_RT = self._log_probs_RT.cpu().double().numpy()
         if not np.isfinite(log_probs_RT).all():
             raise DivsearchError(
@@ -98,7 +98,7 @@ class Replies:
         entropies_R = self._entropies_RT.sum(dim=1).tolist()
         return [
             Completion(
-                text=self._text(tokens),
+                text=self._chat.reply_text(prompts[row], tokens, self._sampling),
                 truncated=row in unfinished,
                 tokens=tuple(tokens),
                 log_probs_T=log_probs_RT[row, : len(tokens)].copy(),
@@ -106,10 +106,6 @@ class Replies:
             )
             for row, tokens in enumerate(self.tokens())
         ]
-
-    def _text(self, tokens: list[int]) -> str:
-        text = self._chat.decode(tokens[:-1] if tokens[-1] in self._chat.stop_ids else tokens)
-        return text[: stop_position(text, self._sampling.stop)]
 
 
 def _invert(weights_NV: Tensor, draws_N: Tensor) -> Tensor:

@@ -67,5 +67,7 @@ def sampling_arguments(sampling: Sampling, chat: Chat) -> dict[str, Any]:
         "max_tokens": sampling.max_tokens,
         "stop_token_ids": list(chat.stop_ids),
         "stop": list(sampling.stop),
+        "skip_special_tokens": False,  # A stop string may be one.
+        "spaces_between_special_tokens": False,
         "detokenize": bool(sampling.stop),  # We decode; vLLM needs text only to see a stop string.
     }

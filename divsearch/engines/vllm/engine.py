@@ -10,7 +10,6 @@ import numpy as np
 from divsearch.core.errors import DivsearchError, UsageError, describe
 from divsearch.core.rollout import Completion
 from divsearch.core.sampling import Sampling
-from divsearch.core.stops import stop_position
 from divsearch.engines.engine import OnReply, Request
 from divsearch.engines.vllm.adapter import Adapter
 from divsearch.engines.vllm.arguments import logprobs_mode, sampling_arguments
@@ -47,7 +46,7 @@ class VllmEngine:
         finished: dict[int, Completion] = {}
         try:
             for index, output in self._outputs(jobs, sampling):
-                finished[index] = self._completion(output, sampling)
+                finished[index] = self._completion(jobs[index][0], output, sampling)
                 if on_reply:
                     on_reply(index, finished[index])
         except EngineDeadError as error:
@@ -115,17 +114,16 @@ class VllmEngine:
                 )
                 yield self.llm_engine.renderer.render_cmpl([prompt])[0]
 
-    def _completion(self, output: Any, sampling: Sampling) -> Completion:
+    def _completion(self, prompt: list[int], output: Any, sampling: Sampling) -> Completion:
         if output.finish_reason not in ("stop", "length"):
             return Completion(text="", error=f"vLLM ended the reply with '{output.finish_reason}'")
         tokens = tuple(output.token_ids)
-        text = self.chat.decode(tokens[:-1] if tokens[-1] in self.chat.stop_ids else tokens)
         log_probs_T = None
         if output.logprobs is not None:
             steps = zip(tokens, output.logprobs, strict=True)
             log_probs_T = np.array([step[token].logprob for token, step in steps])
         return Completion(
-            text=text[: stop_position(text, sampling.stop)],
+            text=self.chat.reply_text(prompt, tokens, sampling),
             truncated=output.finish_reason == "length",
             tokens=tokens,
             log_probs_T=log_probs_T,

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from divsearch.core.adaptive_search import Rejected
+from divsearch.core.reply import Reply
 from divsearch.core.tags import first_tagged
 
 SEARCH, DIVIDER, REPLACE = "<<<<<<< SEARCH", "=======", ">>>>>>> REPLACE"
@@ -23,7 +24,7 @@ def edit_request(children: int) -> str:
 
 def read_edits(parent: str, reply: str, children: int) -> list[str | Rejected | None]:
     """Blocks with no tags around them make one child."""
-    reply = reply.replace("\r\n", "\n").rpartition("</think>")[2]
+    reply = Reply.of(reply).replace("\r\n", "\n")
     parts = [first_tagged(reply, tag) for tag in _tags(children)]
     if not any(parts):
         return [apply_edits(parent, reply)]

@@ -33,6 +33,8 @@ def sampling_parameters(sampling: Sampling, chat: Chat, seed: int) -> dict[str, 
         "top_k": sampling.top_k or -1,
         "stop": list(sampling.stop),
         "stop_token_ids": list(chat.stop_ids),
+        "skip_special_tokens": False,  # A stop string may be one.
+        "spaces_between_special_tokens": False,
         "seed": seed,
         "logit_bias": dict.fromkeys(chat.banned_ids, NEVER) or None,
         "logprobs": True,
@@ -86,10 +88,12 @@ class ServerEngine:
                 "image_data": ray.put(prompt.pictures()),
                 "mm_processor_kwargs": prompt.options,
             }
-        return await asyncio.gather(*(self._reply(route, shown, seed, sampling) for seed in seeds))
+        return await asyncio.gather(
+            *(self._reply(route, prompt, shown, seed, sampling) for seed in seeds)
+        )
 
     async def _reply(
-        self, route: str, shown: dict[str, Any], seed: int, sampling: Sampling
+        self, route: str, prompt: list[int], shown: dict[str, Any], seed: int, sampling: Sampling
     ) -> Completion:
         # Under full_determinism veRL gives the id to vLLM, which needs each to be unique.
         if self.client.config.actor_rollout_ref.rollout.full_determinism:
@@ -104,20 +108,19 @@ class ServerEngine:
                 failure = describe(cause)
                 continue
             if output.stop_reason == "completed" and output.token_ids:
-                return self._completion(output.token_ids, output.log_probs, sampling)
+                return self._completion(prompt, output.token_ids, output.log_probs, sampling)
             failure = f"the rollout server gave no reply ({output.stop_reason})"
         return Completion(text="", error=failure)
 
     def _completion(
-        self, tokens: list[int], log_probs: list[float], sampling: Sampling
+        self, prompt: list[int], tokens: list[int], log_probs: list[float], sampling: Sampling
     ) -> Completion:
         """veRL reports a stop and the limit alike, so the tokens tell which it was."""
         stopped = tokens[-1] in self.chat.stop_ids
-        text = self.chat.decode(tokens[:-1] if stopped else tokens)
-        end = stop_position(text, sampling.stop)
         return Completion(
-            text=text[:end],
-            truncated=not stopped and end is None,
+            text=self.chat.reply_text(prompt, tokens, sampling),
+            truncated=not stopped
+            and stop_position(self.chat.decode(tokens), sampling.stop) is None,
             tokens=tuple(tokens),
             log_probs_T=np.array(log_probs, dtype=np.float64),
         )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 
+from divsearch import Reply
 from divsearch_tasks.code.fences import Block, blocks_in
 
 MOST_COMPARED = 64
@@ -27,7 +28,7 @@ def programs_in(reply: str, count: int, function: str | None) -> list[str]:
 
     Blocks that only quote a program or show its use are passed over, if any block is more.
     """
-    reply = _after_thinking(reply.replace("\r\n", "\n"))
+    reply = Reply.of(reply).replace("\r\n", "\n")
     fenced = list(blocks_in(reply))
     bare = "\n".join(reply.split("\n")[: fenced[0].start + 1]) if fenced else reply
     bare = re.split(r"```|^~~~", bare, maxsplit=1, flags=re.MULTILINE)[0]
@@ -61,11 +62,6 @@ def without_remarks(code: str) -> str:
     """Less blank lines, lines that are only a comment, and spaces at line ends."""
     lines = (line.rstrip() for line in code.split("\n"))
     return "\n".join(line for line in lines if line and not line.lstrip().startswith("#"))
-
-
-def _after_thinking(reply: str) -> str:
-    _, closing, rest = reply.rpartition("</think>")
-    return "" if not closing and reply.lstrip().startswith("<think>") else rest
 
 
 def _is_code(text: str) -> bool:

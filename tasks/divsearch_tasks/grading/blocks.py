@@ -3,12 +3,13 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 
-from divsearch import Problem, Task, first_tagged
-from divsearch_tasks.grading.statements import after_thinking
+from divsearch import Problem, Reply, Task
 
 
 class BlockTask(Task):
     """One answer is the whole reply. Several stand in `<response_1>` to `<response_m>`."""
+
+    sees_reasoning = False  # Some prompts here spell the tag.
 
     @abstractmethod
     def is_readable(self, block: str) -> bool:
@@ -19,17 +20,15 @@ class BlockTask(Task):
         return True
 
     def blocks(self, reply: str, answers: int) -> Sequence[str | None]:
+        """Each is a `Reply`, so that a format check can ask whether it reasoned."""
+        said = Reply.of(reply)
         if answers == 1:
-            return [reply]
-        # Thought that comes before the blocks may draft them. Thought inside one belongs to it.
-        thought, closing, rest = reply.partition("</think>")
-        if "<response_" not in after_thinking(thought + closing):
-            reply = rest if closing else after_thinking(reply)
-        return [first_tagged(reply, tag) for tag in self.answer_tags(answers)]
+            return [said]
+        return [next(said.tagged(tag), None) for tag in self.answer_tags(answers)]
 
     def split_reply(self, problem: Problem, reply: str, answers: int) -> list[str | None]:
         blocks = self.blocks(reply, answers)
-        return [block if block and self.is_readable(block) else None for block in blocks]
+        return [b if b is not None and self.is_readable(b) else None for b in blocks]
 
     def format_reply(self, answers: Sequence[str]) -> str:
         return answers[0] if len(answers) == 1 else super().format_reply(answers)

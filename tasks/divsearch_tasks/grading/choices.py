@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator, Mapping
 from fractions import Fraction
 
+from divsearch import Reply
 from divsearch_tasks.grading.numbers import NUMBER, number_in
 from divsearch_tasks.grading.statements import (
     HEDGE,
     Statement,
-    after_thinking,
     final_statement,
     last_of,
 )
@@ -62,7 +62,7 @@ def _places(reply: str) -> Iterator[tuple[str, bool]]:
         yield _bare(statement.text[:MAX_LENGTH]).strip(), False
     if statement.kind == "box":
         return
-    text = _bare(after_thinking(reply)).strip()
+    text = _bare(Reply.of(reply)).strip()
     if named := last_of(NAMED.finditer(text)):
         yield SENTENCES.split(text[named.end() : named.end() + MAX_LENGTH])[0], False
     if statement.kind == "unmarked":

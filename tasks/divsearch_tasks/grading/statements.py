@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal, TypeVar
 
+from divsearch import Reply
+
 Item = TypeVar("Item")
 
 # A base model that has answered often goes on to invent another question, and to answer that.
@@ -77,22 +79,9 @@ class Statement:
     """A box's contents, what follows a mark such as `The answer is`, or the whole of the prose."""
 
 
-def after_thinking(reply: str) -> str:
-    """The reply without its `<think>` blocks. One that is never closed runs to the end."""
-    *closed, last = reply.split("</think>")
-    kept: list[str] = []
-    for piece in closed:
-        before, opening, _ = piece.partition("<think>")
-        if opening:
-            kept.append(before)
-        else:  # Some chat templates open the block themselves.
-            kept.clear()
-    return "".join([*kept, last.partition("<think>")[0]])
-
-
 def final_statement(reply: str) -> Statement | None:
     """The last statement of the strongest kind, outside the thinking and before a new question."""
-    parts = [part for part in NEXT_QUESTION.split(after_thinking(reply)) if part.strip()]
+    parts = [part for part in NEXT_QUESTION.split(Reply.of(reply)) if part.strip()]
     for part in parts:
         if (boxed := last_box(part)) is not None:
             return Statement(boxed, "box")

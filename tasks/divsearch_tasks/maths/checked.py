@@ -6,7 +6,7 @@ from importlib.metadata import version
 
 from pydantic import Field, PositiveInt
 
-from divsearch import Finding, Problem, Rewards, UsageError
+from divsearch import Finding, Problem, Reply, Rewards, UsageError
 from divsearch_tasks.grading.blocks import BlockTask
 from divsearch_tasks.maths.checker import Checker, checker
 
@@ -41,7 +41,8 @@ class CheckedTask(BlockTask):
 
     def blocks(self, reply: str, answers: int) -> Sequence[str | None]:
         """A reply that ignores the numbered form has given one answer."""
-        return super().blocks(reply, answers) if "<response_" in reply else [reply]
+        said = Reply.of(reply)
+        return super().blocks(said, answers) if "<response_" in said else [said]
 
     def score_batch(self, items: Sequence[tuple[Problem, str]]) -> list[Rewards | Exception]:
         one_by_one = super().score_batch

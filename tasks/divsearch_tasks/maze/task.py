@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from divsearch import Problem, Prompting, Rewards, Split, Task, UsageError
+from divsearch import Problem, Prompting, Reply, Rewards, Split, Task, UsageError
 from divsearch_tasks.maze import wording
 from divsearch_tasks.maze.ceiling import best_score
 from divsearch_tasks.maze.drawing import draw_routes
@@ -90,7 +90,7 @@ class MazeTask(Task):
         return wording.COMPONENT_MEANINGS
 
     def split_reply(self, problem: Problem, reply: str, answers: int) -> list[str | None]:
-        return split_routes(reply, self.answer_tags(answers))
+        return split_routes(Reply.of(reply), self.answer_tags(answers))
 
     def score(self, problem: Problem, answer: str) -> Rewards:
         maze = _maze(problem)

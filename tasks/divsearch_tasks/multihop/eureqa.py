@@ -14,6 +14,7 @@ from divsearch import (
     Message,
     Problem,
     Prompting,
+    Reply,
     Rewards,
     Upstream,
     UsageError,
@@ -21,7 +22,6 @@ from divsearch import (
     row_field,
 )
 from divsearch_tasks.grading.blocks import BlockTask
-from divsearch_tasks.grading.statements import after_thinking
 from divsearch_tasks.grading.text import normalise_articles_first, unwrapped
 from divsearch_tasks.unsolved import without_gold
 from divsearch_tasks.verl_rows import ground_truth, is_verl_row, stored_chat, stored_prompt
@@ -141,7 +141,7 @@ def _title(text: str) -> str:
 
 
 def _entities(block: str) -> list[str]:
-    spoken = after_thinking(block)
+    spoken = Reply.of(block)
     return [_title(first_tagged(spoken, tag, ignore_case=True) or "") for tag in COMPONENTS]
 
 

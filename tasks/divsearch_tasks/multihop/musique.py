@@ -13,13 +13,14 @@ from divsearch import (
     Message,
     Problem,
     Prompting,
+    Reply,
     Rewards,
     Upstream,
     first_tagged,
     row_field,
 )
 from divsearch_tasks.grading.blocks import BlockTask
-from divsearch_tasks.grading.statements import after_thinking, last_tagged
+from divsearch_tasks.grading.statements import last_tagged
 from divsearch_tasks.grading.text import normalise_articles_first, token_f1, unwrapped
 from divsearch_tasks.unsolved import without_gold
 from divsearch_tasks.verl_rows import ground_truth, is_verl_row, stored_chat, stored_prompt
@@ -151,7 +152,7 @@ class MusiqueTask(BlockTask):
     def _stated(self, block: str) -> str:
         if self.published_reward:
             return _tagged(block, "answer")
-        return unwrapped(last_tagged(after_thinking(block)) or "").strip()
+        return unwrapped(last_tagged(Reply.of(block)) or "").strip()
 
 
 def _data(row: Mapping[str, Any]) -> dict[str, Any]:
@@ -163,7 +164,7 @@ def _data(row: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _tagged(block: str, tag: str) -> str:
-    return (first_tagged(after_thinking(block), tag) or "").strip()
+    return (first_tagged(Reply.of(block), tag) or "").strip()
 
 
 def _support(row: Mapping[str, Any], paragraphs: Sequence[Paragraph]) -> list[int]:

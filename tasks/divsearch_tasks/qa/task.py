@@ -13,13 +13,14 @@ from divsearch import (
     Message,
     Problem,
     Prompting,
+    Reply,
     Rewards,
     Task,
     UsageError,
     row_images,
     tagged_spans,
 )
-from divsearch_tasks.grading.statements import after_thinking, last_of
+from divsearch_tasks.grading.statements import last_of
 from divsearch_tasks.pictured import with_pictures
 from divsearch_tasks.qa.cells import answers_in, as_number, storable, text_in
 from divsearch_tasks.qa.conversations import conversation_in, turns_in
@@ -236,19 +237,20 @@ class QATask(Task):
 
     def split_reply(self, problem: Problem, reply: str, answers: int) -> list[str | None]:
         if self._reads_replies and answers == 1:
-            return [reply if reply.strip() else None]
+            said = Reply.of(reply)
+            return [said if said.strip() or said.tool_calls else None]
         if self._reads_replies:
             return list(super().split_reply(problem, reply, answers))
         if answers == 1:
             return [self._answer_in(reply)]
         # Each is read by the rule for one answer, so that m cannot change a verdict.
-        pieces = super().split_reply(problem, after_thinking(reply), answers)
+        pieces = super().split_reply(problem, reply, answers)
         return [piece and self._answer_in(self.format_reply([piece])) for piece in pieces]
 
     def _answer_in(self, reply: str) -> str | None:
         if self._grader and not self.reward:
             return self._grader.extract(reply)
-        text = after_thinking(reply)
+        text = Reply.of(reply)
         tagged = last_of(tagged_spans(text, "answer"))
         return (text if tagged is None else tagged).strip() or None
 
@@ -260,7 +262,7 @@ class QATask(Task):
         if self.reward:
             names = [name for name in problem.components if name not in rewards]
             inner = self._answer_in(answer) or answer if self._reads_replies else answer
-            rewards |= self._own.score(inner, answer, problem.gold["row"], names)
+            rewards |= self._own.score(inner, Reply.of(answer).text, problem.gold["row"], names)
         return rewards
 
     @property

@@ -13,12 +13,12 @@ from divsearch import (
     Message,
     Problem,
     Prompting,
+    Reply,
     Rewards,
     Task,
     Upstream,
     UsageError,
 )
-from divsearch_tasks.grading.statements import after_thinking
 from divsearch_tasks.reward_model.chats import read_chat
 from divsearch_tasks.reward_model.dimensions import (
     ARMORM,
@@ -161,9 +161,8 @@ class RewardModelTask(Task):
         return answers[0] if len(answers) == 1 else super().format_reply(answers)
 
     def split_reply(self, problem: Problem, reply: str, answers: int) -> Sequence[str | None]:
-        reply = after_thinking(reply)
         if answers == 1:
-            return [reply.strip() or None]
+            return [Reply.of(reply).strip() or None]
         return super().split_reply(problem, reply, answers)
 
     def component_meanings(self, problem: Problem) -> Mapping[str, str]:

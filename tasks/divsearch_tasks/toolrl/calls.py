@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from divsearch import first_tagged
-from divsearch_tasks.grading.statements import after_thinking
+from divsearch import Reply, first_tagged
 
 MAX_DEPTH = 32
 """Of lists and objects in a call. Values are compared by recursion."""
@@ -24,8 +23,10 @@ class Call:
 
 def read_calls(reply: str) -> list[Call] | None:
     """An empty list if the reply responds with no call, and None if it does neither."""
-    spoken = after_thinking(reply)
+    spoken = Reply.of(reply)
     body = first_tagged(spoken, "tool_call")
+    if body is None and spoken.tool_calls:  # A server's field held them, or a channel.
+        body = " ".join(call.as_json() for call in spoken.tool_calls)
     if body and body.strip():
         return calls_in(body) or None
     if body is None and "<tool_call>" in spoken:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from divsearch import Rewards, first_tagged
+from divsearch import Reply, Rewards
 from divsearch_tasks.grading.text import f1, normalise_keeping_articles
 from divsearch_tasks.toolrl.calls import Call, read_calls
 from divsearch_tasks.toolrl.values import value_match
@@ -15,13 +15,12 @@ def rewards(reply: str, gold: Sequence[Call]) -> Rewards:
     calls = read_calls(reply)
     if calls is None:
         return dict.fromkeys(COMPONENTS, 0.0)
-    has_thought = first_tagged(reply, "think") is not None
     pairs = list(_aligned(calls, gold))
     count = max(len(calls), len(gold))
     keys = sum(f1(call.arguments.keys(), wanted.arguments.keys()) for call, wanted in pairs)
     values = sum(_values_match(call, wanted) for call, wanted in pairs)
     return {
-        "format": float(has_thought and bool(calls) == bool(gold)),
+        "format": float(Reply.of(reply).reasoned and bool(calls) == bool(gold)),
         "tool_name": f1(map(tool_name, calls), map(tool_name, gold)),
         "arg_key": keys / count if count else 1.0,
         "arg_value": values / count if count else 1.0,

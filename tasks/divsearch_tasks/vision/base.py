@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 
 from pydantic import PrivateAttr
 
-from divsearch import FieldError, Judge, LeftOut, Message, Problem, Prompting, Rewards
+from divsearch import FieldError, Judge, LeftOut, Message, Problem, Prompting, Reply, Rewards
 from divsearch_tasks.grading.choices import as_words
-from divsearch_tasks.grading.statements import after_thinking, last_box
+from divsearch_tasks.grading.statements import last_box
 from divsearch_tasks.maths.checked import COMPONENTS, WEIGHTS, CheckedTask
 from divsearch_tasks.pictured import with_pictures
 from divsearch_tasks.vision.extraction import extract
@@ -83,7 +83,7 @@ class VisionTask(CheckedTask):
         return f"Solve it in {answers} different ways. Use this form:\n{form}"
 
     def is_readable(self, block: str) -> bool:
-        return bool(after_thinking(block).strip())
+        return bool(Reply.of(block).strip())
 
     def split_reply(self, problem: Problem, reply: str, answers: int) -> list[str | None]:
         blocks = super().split_reply(problem, reply, answers)
@@ -120,8 +120,8 @@ class VisionTask(CheckedTask):
         return self._checker().equal(gold, stated, self.rounded_to)
 
     def with_correctness(self, answer: str, correctness: float) -> Rewards:
-        thought, _, rest = answer.partition("</think>")
-        is_well_formed = thought.lstrip().startswith("<think>") and last_box(rest) is not None
+        said = Reply.of(answer)
+        is_well_formed = said.reasoned_first and last_box(said) is not None
         return {"correctness": float(correctness), "format": float(is_well_formed)}
 
     def component_meanings(self, problem: Problem) -> Mapping[str, str]:

@@ -4,8 +4,8 @@ import json
 import re
 from collections.abc import Sequence
 
-from divsearch import Judge, NotScored, Problem
-from divsearch_tasks.grading.statements import after_thinking, last_of
+from divsearch import Judge, NotScored, Problem, Reply
+from divsearch_tasks.grading.statements import last_of
 from divsearch_tasks.vision.forms import WANTED
 
 FORM = '{"answer": "..."}'
@@ -18,7 +18,7 @@ def extract(judge: Judge, items: Sequence[tuple[Problem, str]]) -> list[str | No
 
 
 def _prompt(problem: Problem, reply: str) -> str:
-    texts = [("question", problem.data["text"]), ("reply", after_thinking(reply))]
+    texts = [("question", problem.data["text"]), ("reply", Reply.of(reply))]
     wanted = WANTED[problem.data["form"]].replace("your final answer", "a short value")
     return (
         f"Find the final answer that a reply gives to a question. {Judge.fenced(texts)}\n\n"
@@ -28,7 +28,7 @@ def _prompt(problem: Problem, reply: str) -> str:
 
 
 def _read(_: int, reply: str) -> str | None:
-    found = last_of(VERDICT.finditer(reply.rpartition("</think>")[2]))
+    found = last_of(VERDICT.finditer(Reply.of(reply)))
     if found is None:
         raise ValueError(f"it has no JSON of the form {FORM}")
     answer = json.loads(found[1])

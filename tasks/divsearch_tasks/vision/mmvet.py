@@ -1,7 +1,6 @@
 """MM-Vet (Yu et al., 2024)."""
 
-from divsearch import Judge, JudgeCase, Problem, Rewards, Upstream, UsageError, row_field
-from divsearch_tasks.grading.statements import after_thinking
+from divsearch import Judge, JudgeCase, Problem, Reply, Rewards, Upstream, UsageError, row_field
 from divsearch_tasks.vision.base import Items, VisionTask
 from divsearch_tasks.vision.rows import Item, Row, pictures, texts_of
 
@@ -46,7 +45,7 @@ class MMVetTask(VisionTask):
 
     def score_batch(self, items: Items) -> list[Rewards | Exception]:
         cases = [
-            JudgeCase(problem.data["question"], after_thinking(answer), problem.gold["answer"])
+            JudgeCase(problem.data["question"], Reply.of(answer), problem.gold["answer"])
             for problem, answer in items
         ]
         ratings = Judge(self.judge).rate(cases, RUBRIC, TENTHS)

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, PrivateAttr
 
-from divsearch import Problem, Prompting, Rewards, Split, Task, UsageError, tagged_spans
+from divsearch import Problem, Prompting, Reply, Rewards, Split, Task, UsageError, tagged_spans
 from divsearch_reasoning_gym.process import GymProcess, TooSlow
 
 SPLITS: tuple[Split, ...] = ("test", "validation", "train")
@@ -98,7 +98,7 @@ class ReasoningGymTask(Task):
         return f"{problem.data['question'].strip()}\n\n{self.format_request(prompting.answers)}"
 
     def split_reply(self, problem: Problem, reply: str, answers: int) -> list[str | None]:
-        said = reply.rpartition("</think>")[2]
+        said = Reply.of(reply)
         spans = (list(tagged_spans(said, tag)) for tag in self.answer_tags(answers))
         return [own[-1].strip() or None if own else None for own in spans]
 
