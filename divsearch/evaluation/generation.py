@@ -21,8 +21,8 @@ from divsearch.core.sampling import Sampling
 from divsearch.core.task import Task
 from divsearch.engines.engine import Engine
 from divsearch.engines.options import OpenAIOptions, VllmOptions
-from divsearch.evaluation.fingerprints import folder_fingerprint, model_fingerprint
 from divsearch.evaluation.subjects import Subject
+from divsearch.models.fingerprints import folder_fingerprint
 from divsearch.models.options import EngineOptions, WarmupOptions
 from divsearch.models.starter.card import is_starter, read_card
 from divsearch.rollouts.collect import Question
@@ -108,7 +108,7 @@ def _in_process(work: Workload, options: EngineOptions) -> Generation:
         sampling=sampling,
         engine=_spec("local", options),
         start=start,
-        fingerprint=lambda: [*arithmetic, model_fingerprint(source.locate())],
+        fingerprint=lambda: [*arithmetic, *source.fingerprints()],
         has_room=partial(_has_room, source, sampling),
     )
 
@@ -145,7 +145,7 @@ def _on_vllm(work: Workload, options: VllmOptions) -> Generation:
         sampling=sampling,
         engine=spec,
         start=start,
-        fingerprint=lambda: [*arithmetic, lora, model_fingerprint(source.locate())],
+        fingerprint=lambda: [*arithmetic, lora, *source.fingerprints()],
         has_room=partial(_has_room, source, sampling),
     )
 
@@ -193,8 +193,8 @@ def _open(
 
     if not has_adapter and (unmerged := Path(work.model, UNMERGED_ADAPTER)).is_dir():
         warn(
-            f"{unmerged} is not applied, so this may be the untrained model. Fold the adapter "
-            "in with PEFT's merge_and_unload, or use --engine vllm with engine.adapter."
+            f"{unmerged} is not applied, so this may be the untrained model. Name that folder as "
+            "the model to apply it."
         )
     warmup = work.warmup.covering(work.answers)
     source = open_model(work.model, work.data, work.task, warmup, trust_code=work.trust_code)

@@ -3,20 +3,31 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
+from divsearch.core.cache import cache_folder
+from divsearch.core.console import say
 from divsearch.core.errors import UsageError
 from divsearch.core.hub import loading_model
+from divsearch.core.seeds import content_hash
 from divsearch.models.chat import Chat
+from divsearch.models.fingerprints import model_fingerprint
 from divsearch.models.starter.card import StarterCard, read_card
 from divsearch.models.vision.families import FAMILIES, SUPPORTED, Vision
+from divsearch.store.drafts import building
+
+if TYPE_CHECKING:
+    from divsearch.models.adapters import PeftFolder
 
 transformers.logging.disable_progress_bar()
+
+ADAPTER_CONFIG = "adapter_config.json"
 
 
 @dataclass(frozen=True)
@@ -26,14 +37,45 @@ class ModelSource:
     starter: StarterCard | None
     """Present for the starter, and for every model trained from it."""
     locate: Callable[[], str]
-    """The folder or hub id of the weights. For the starter this may take a warm-up."""
+    """The folder or hub id of the weights. For the starter this may take a warm-up, and for an
+    adapter it writes a folded copy to the cache."""
     trust_code: bool = False
+    adapter: "PeftFolder | None" = None
 
     @staticmethod
     def open(name: str, *, trust_code: bool = False) -> "ModelSource":
+        if folder := _adapter_folder(name):
+            return ModelSource._adapted(name, folder, trust_code)
+        try:
+            return ModelSource._whole(name, name, None, trust_code)
+        except UsageError:
+            if Path(name).is_dir() or not (folder := _adapter_on_hub(name)):
+                raise
+        return ModelSource._adapted(name, folder, trust_code)
+
+    @staticmethod
+    def _adapted(name: str, folder: Path, trust_code: bool) -> "ModelSource":
+        from divsearch.models.adapters import PeftFolder
+
+        adapter = PeftFolder.open(name, folder)
+        words = str(folder) if adapter.has_tokenizer else adapter.base
+        try:
+            base = ModelSource._whole(adapter.base, words, adapter.vocabulary_size, trust_code)
+        except UsageError as error:
+            raise UsageError(
+                f"{name} is a PEFT adapter, whose base model cannot be used. {error.cause}",
+                f"{error.fix} The base is base_model_name_or_path in its {ADAPTER_CONFIG}.",
+            ) from error
+        source = replace(base, name=name, adapter=adapter)
+        return replace(source, locate=partial(_folded_copy, source))
+
+    @staticmethod
+    def _whole(
+        name: str, tokenizer_name: str, vocabulary_size: int | None, trust_code: bool
+    ) -> "ModelSource":
         with loading_model(name, "--model"):
             config = AutoConfig.from_pretrained(name, trust_remote_code=trust_code)
-            tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=trust_code)
+            tokenizer = AutoTokenizer.from_pretrained(tokenizer_name, trust_remote_code=trust_code)
             vision = _open_vision(name, config, tokenizer)
         is_causal = vision is not None or type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
         is_causal |= "AutoModelForCausalLM" in getattr(config, "auto_map", ())
@@ -50,13 +92,22 @@ class ModelSource:
         with suppress(OSError):  # The file is optional.
             declared.append(GenerationConfig.from_pretrained(name).eos_token_id)
         chat = Chat.of(tokenizer, getattr(text_config, "max_position_embeddings", None), *declared)
-        return ModelSource(
-            name, replace(chat, vision=vision), read_card(name), lambda: name, trust_code
-        )
+        size = vocabulary_size or getattr(text_config, "vocab_size", None)
+        stop_ids = tuple(token for token in chat.stop_ids if not size or token < size)
+        chat = replace(chat, stop_ids=stop_ids, vision=vision, vocabulary_size=size)
+        return ModelSource(name, chat, read_card(name), lambda: name, trust_code)
+
+    def locations(self) -> list[str]:
+        """Where its weights come from: the whole model, and then any adapter."""
+        return [self.adapter.base, str(self.adapter.folder)] if self.adapter else [self.locate()]
+
+    def fingerprints(self) -> list[object]:
+        """JSON that changes whenever the weights do."""
+        return list(map(model_fingerprint, self.locations()))
 
     def size(self) -> int:
         """The number of weights, from the configuration alone."""
-        location = self.locate()
+        location = self.locations()[0]
         with loading_model(location, "--model"), torch.device("meta"):
             config = AutoConfig.from_pretrained(location, trust_remote_code=self.trust_code)
             return self._kind.from_config(
@@ -70,7 +121,7 @@ class ModelSource:
         return AutoModelForCausalLM
 
     def load(self, dtype: torch.dtype) -> Any:
-        location = self.locate()
+        location = self.locations()[0]
         with loading_model(location, "--model"):
             model, report = self._kind.from_pretrained(
                 location, dtype=dtype, trust_remote_code=self.trust_code, output_loading_info=True
@@ -80,7 +131,35 @@ class ModelSource:
                 f"The model '{self.name}' has no weights for {missing[0]}, which would be random.",
                 "Name a whole causal language model.",
             )
-        return model
+        return self.adapter.folded_into(model) if self.adapter else model
+
+
+def _adapter_folder(name: str) -> Path | None:
+    """One that has whole weights too is left to transformers."""
+    folder = Path(name)
+    is_whole = any(folder.glob("model*.safetensors")) or any(folder.glob("pytorch_model*.bin"))
+    return folder.resolve() if (folder / ADAPTER_CONFIG).is_file() and not is_whole else None
+
+
+def _adapter_on_hub(name: str) -> Path | None:
+    from huggingface_hub import snapshot_download
+
+    with suppress(OSError, ValueError):
+        if transformers.utils.find_adapter_config_file(name):
+            patterns = ["adapter_*", "*token*", "vocab.json", "merges.txt", "chat_template.*"]
+            return Path(snapshot_download(name, allow_patterns=patterns))
+    return None
+
+
+def _folded_copy(source: ModelSource) -> str:
+    """For what can load only a whole model's folder, as vLLM and veRL do."""
+    folder = cache_folder() / "folded" / content_hash(source.fingerprints())[:16]
+    if not folder.is_dir():
+        say(f"Folding the adapter {source.name} into its base model, in {folder}.")
+        model = source.load(torch.float32)
+        with building(folder) as draft:
+            save_model(model, source.chat, draft)
+    return str(folder)
 
 
 def _open_vision(name: str, config: Any, tokenizer: Any) -> Vision | None:

@@ -13,8 +13,11 @@ def starting_mark(plan: Plan) -> str | None:
     """A hash of samples of its weights, since they may be large. None if checkpoints hold all."""
     if not (plan.train.kl or plan.train.lora_rank or plan.train.freeze_vision):
         return None
-    folder = _folder(plan.source.locate())
-    files = sorted(folder.glob("*.safetensors")) or sorted(folder.glob("*.bin")) if folder else []
+    files = [
+        file
+        for folder in filter(None, map(_folder, plan.source.locations()))
+        for file in sorted(folder.glob("*.safetensors")) or sorted(folder.glob("*.bin"))
+    ]
     digest = hashlib.sha256()
     for path in files:
         with path.open("rb") as file:

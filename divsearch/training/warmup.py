@@ -14,7 +14,6 @@ from divsearch.core.options import Options
 from divsearch.core.problem import Prompting
 from divsearch.core.sampling import Sampling
 from divsearch.core.seeds import content_hash, derive_rng
-from divsearch.evaluation.fingerprints import model_fingerprint
 from divsearch.models.options import EngineOptions, WarmupOptions
 from divsearch.models.starter.card import STARTER, is_starter
 from divsearch.registry.options import build_options, check_keys
@@ -147,7 +146,7 @@ def _state_file(
         problems_hash(curriculum.problems),
         curriculum.options.model_dump(),
     ]
-    key = content_hash([model_fingerprint(source.locate()), engine.precision, *taught])
+    key = content_hash([*source.fingerprints(), engine.precision, *taught])
     return destination.resolve().with_name(f".{destination.resolve().name}.{key[:16]}.warmup")
 
 
