@@ -44,6 +44,12 @@ Update = Callable[[Sequence[TokenGroup], float], float]
 """Makes one supervised update at a rate, and returns its loss."""
 
 
+@dataclass(frozen=True)
+class OwnAnswer:
+    text: str
+    reasoning: str | None
+
+
 class Student(Protocol):
     @property
     def engine(self) -> Engine:
@@ -83,6 +89,8 @@ class FormatWarmup:
     _tokens: int = 0
     _examples: int = 0
     _demonstrations: int = 0
+    _reasons: bool = False
+    """Whether the model was seen to reason before it answers."""
 
     def run(self, too_few: float = TOO_FEW) -> FormatRecord:
         answers = self.ask(self.problems[0]).prompting.answers
@@ -133,23 +141,24 @@ class FormatWarmup:
         return done, share
 
     def _parsed_share(self, updates: int) -> float | None:
-        """A lone answer that the limit cut off shows nothing of the format, and is not counted."""
+        """A thought or a lone answer that the limit cut off shows nothing, and is not counted."""
         rng = derive_rng(self.seed, "format", "probe")
         questions = self._questions(PROBED_PROBLEMS, rng)
         samples = math.ceil((LATER_PROBES if updates else FIRST_PROBE) / len(questions))
         replies = self._sample(questions, samples, self.sampling, "probe", updates)
+        self._reasons |= any(r.reply.reasoning for own in replies for r in own)
         verdicts = [
             parsed
             for question, own in zip(questions, replies, strict=True)
             for reply in own
             if (parsed := None not in self._read(question, reply))
-            or not (reply.error or (reply.truncated and question.prompting.answers == 1))
+            or not (reply.error or (reply.truncated and _shows_no_format(question, reply)))
         ]
         return float(np.mean(verdicts)) if verdicts else None
 
     def _rounds(self, rng: np.random.Generator) -> Iterator[list[TokenGroup]]:
         """A problem's examples for each update. Own replies are sampled before any is made."""
-        own: list[tuple[Question, list[str]]] = []
+        own: list[tuple[Question, list[OwnAnswer]]] = []
         for draw in range(MOST_DRAWS):
             own += self._own_answers(self._questions(ROUND_UPDATES, rng), draw)
             if len(own) >= ROUND_UPDATES // 2:
@@ -159,9 +168,7 @@ class FormatWarmup:
                 groups = [self._examples_of(q, partial(self._joined, q, a, rng)) for q, a in own]
             else:
                 groups = [
-                    self._examples_of(
-                        q, partial(self.task.demonstration, q.problem, q.prompting, rng)
-                    )
+                    self._examples_of(q, partial(self._demonstrated, q, rng))
                     for q in self._questions(ROUND_UPDATES, rng)
                 ]
             groups = [group for group in groups if group.replies]
@@ -172,30 +179,36 @@ class FormatWarmup:
 
     def _own_answers(
         self, questions: Sequence[Question], draw: int
-    ) -> list[tuple[Question, list[str]]]:
-        """The questions to which enough one-answer replies ended in their share of the limit."""
+    ) -> list[tuple[Question, list[OwnAnswer]]]:
+        """The questions with enough one-answer replies whose content fits its share of a reply."""
         answers = questions[0].prompting.answers
         (frame,) = self.chat.encode_replies([self.task.format_reply([""] * answers)])
         if (limit := ((self.sampling.max_tokens or 0) - len(frame)) // answers) < 1:
             return []
         single = [replace(q, prompting=replace(q.prompting, answers=1)) for q in questions]
         temperature = min(self.sampling.temperature, WARMEST_OWN_REPLIES)
-        brief = self.sampling.model_copy(update={"max_tokens": limit, "temperature": temperature})
+        room = self.sampling.max_tokens if self._reasons else limit
+        brief = self.sampling.model_copy(update={"max_tokens": room, "temperature": temperature})
         replies = self._sample(single, 2 * answers + 2, brief, "own", draw)
         found = [
-            [text for reply in own if (text := self._answer_text(question, reply))]
+            [
+                OwnAnswer(text, reply.reply.reasoning)
+                for reply in own
+                if (text := self._answer_text(question, reply))
+                and (room == limit or len(self.chat.encode_replies([text])[0]) <= limit)
+            ]
             for question, own in zip(questions, replies, strict=True)
         ]
         return [(q, own) for q, own in zip(questions, found, strict=True) if len(own) >= answers]
 
     def _answer_text(self, question: Question, reply: Completion) -> str | None:
-        """As much of a one-answer reply as still reads as the same answer inside the format."""
+        """As much of a reply's content as still reads as the same answer inside the format."""
         if reply.truncated or reply.error:
             return None
         task, problem, answers = self.task, question.problem, question.prompting.answers
         (stated,) = read_answers(task, problem, 1, reply)
         tags = "|".join(map(re.escape, {*task.answer_tags(1), *task.answer_tags(answers)}))
-        for text in (re.sub(f"</?(?:{tags})>", "", reply.text), stated or ""):
+        for text in (re.sub(f"</?(?:{tags})>", "", reply.reply), stated or ""):
             text = text.strip()
             read = self._read(question, Completion(text=task.format_reply([text] * answers)))
             if not text or None in read:
@@ -207,19 +220,42 @@ class FormatWarmup:
                 return text
         return None
 
-    def _joined(self, question: Question, own: Sequence[str], rng: np.random.Generator) -> str:
-        """Of different answers where there are enough, as the prompt asks."""
-        answers, distinct = question.prompting.answers, list(dict.fromkeys(own))
-        pool = distinct if len(distinct) >= answers else own
-        return self.task.format_reply([pool[i] for i in rng.permutation(len(pool))[:answers]])
+    def _joined(
+        self,
+        question: Question,
+        own: Sequence[OwnAnswer],
+        rng: np.random.Generator,
+        prompt: Sequence[int],
+    ) -> str | None:
+        """Of different answers where there are enough, after the first of their thoughts to fit.
 
-    def _examples_of(self, question: Question, write: Callable[[], str | None]) -> TokenGroup:
+        If none fits there is no example, since that would teach the model not to reason.
+        """
+        answers, distinct = question.prompting.answers, list({a.text: a for a in own}.values())
+        pool = distinct if len(distinct) >= answers else own
+        chosen = [pool[i] for i in rng.permutation(len(pool))[:answers]]
+        content = self.task.format_reply([answer.text for answer in chosen])
+        written = (self.chat.continuation(prompt, content, answer.reasoning) for answer in chosen)
+        return next(filter(self._fits, written), None)
+
+    def _demonstrated(
+        self, question: Question, rng: np.random.Generator, prompt: Sequence[int]
+    ) -> str | None:
+        reply = self.task.demonstration(question.problem, question.prompting, rng)
+        return reply and self.chat.continuation(prompt, reply)
+
+    def _fits(self, reply: str) -> bool:
+        return len(self.chat.encode_replies([reply])[0]) <= (self.sampling.max_tokens or 0)
+
+    def _examples_of(
+        self, question: Question, write: Callable[[Sequence[int]], str | None]
+    ) -> TokenGroup:
         """Those that parse and fit. They share one prompt, which is then computed once."""
-        written = (write() for _ in range(EXAMPLES_PER_UPDATE))
-        replies = [r for r in written if r and None not in self._read(question, Completion(text=r))]
-        encoded = self.chat.encode_replies(replies) if replies else []
         (prompt,) = self.chat.encode_prompts([question.messages(self.task)], self.sampling)
-        return TokenGroup(prompt, [e for e in encoded if len(e) <= (self.sampling.max_tokens or 0)])
+        written = (write(prompt) for _ in range(EXAMPLES_PER_UPDATE))
+        replies = [r for r in written if r and None not in self._read(question, Completion(text=r))]
+        replies = list(filter(self._fits, replies))
+        return TokenGroup(prompt, self.chat.encode_replies(replies) if replies else [])
 
     def _questions(self, most: int, rng: np.random.Generator) -> list[Question]:
         return [self.ask(self.problems[i]) for i in rng.permutation(len(self.problems))[:most]]
@@ -239,3 +275,8 @@ class FormatWarmup:
         )
         self._tokens += sum(reply.token_count or 0 for own in replies for reply in own)
         return replies
+
+
+def _shows_no_format(question: Question, cut: Completion) -> bool:
+    is_all_thought = cut.reply.reasoning is not None and not cut.reply.strip()
+    return is_all_thought or question.prompting.answers == 1
