@@ -94,7 +94,7 @@ def evaluate(
     named = [data] if isinstance(data, str | Path) else list(data or ())
     chosen = suite_data(suite, named) if suite else list(map(DataFolder.open, named))
     plans = [
-        make_plan(request, subject, folder)
+        make_plan(request, subject, folder.as_used_by(subject.config))
         for subject in subjects
         for folder in chosen or [DataFolder.pick(subject.own_data())]
     ]
@@ -130,7 +130,7 @@ def _training_data(request: EvalRequest, subject: Subject, named: Place | None) 
     # A run of format 1 kept only its data's place and hash.
     config = run.config()
     if path := config.data.existing_path():
-        data = DataFolder.open(path)
+        data = DataFolder.open(path).as_used_by(config)
         with suppress(UsageError):
             task = data.task(request.registry(subject, data), {"weights": config.task["weights"]})
             if problems_hash([*chain(*data.training_problems(task))]) == config.data.hash:

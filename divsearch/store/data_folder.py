@@ -17,8 +17,9 @@ from divsearch.registry.settings import merge
 from divsearch.store.folders import check_finished, home
 from divsearch.store.formats import Record, read_record
 from divsearch.store.parquet_layout import Adapt, read_problems, unchanged
+from divsearch.store.run_folder import RunConfig
 from divsearch.store.sources.files import RowFile
-from divsearch.store.splits import check_unique_ids, held_for_validation
+from divsearch.store.splits import check_unique_ids, held_for_validation, ranks_by_id
 
 MANIFEST = "manifest.json"
 PUBLISHED_SOURCES = {"tool": "toolrl", "rlla": "toolrl"}
@@ -44,6 +45,7 @@ class Manifest(Record):
 class DataFolder:
     path: Path
     task_spec: Mapping[str, Any]
+    held_out_by_id: bool = False
     """The task's name and the options that it was prepared with."""
 
     @staticmethod
@@ -106,6 +108,10 @@ class DataFolder:
                 )
         return task
 
+    def as_used_by(self, run: RunConfig | None) -> "DataFolder":
+        """With no validation file, divided as that run divided it."""
+        return replace(self, held_out_by_id=run.data.held_out_by_id) if run else self
+
     def training_problems(self, task: Task) -> tuple[list[Problem], list[Problem]]:
         """(train, validation). Without a validation file, some of train is held out."""
         if self.has("validation"):
@@ -127,7 +133,7 @@ class DataFolder:
 
     def _divided(self, task: Task) -> tuple[list[Problem], list[Problem]]:
         train = self._read("train", task)
-        held = held_for_validation(train)
+        held = held_for_validation(train, ranks_by_id(train) if self.held_out_by_id else None)
         return list(compress(train, ~held)), list(compress(train, held))
 
     def _read(self, split: Split, task: Task, adapt: Adapt = unchanged) -> list[Problem]:

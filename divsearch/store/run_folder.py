@@ -25,6 +25,8 @@ class DataReference(BaseModel):
     path: str
     hash: str
     """Of the train and validation problems."""
+    held_out_by_id: bool = True
+    """How data with no validation file was divided. Only the first release went by ids."""
     too_long: int = 0
     """How many of those are left out, because the model cannot hold their prompts."""
 

@@ -12,6 +12,7 @@ SEEDS = {"seed", "warmup.seed"}
 # These fit a run to a machine or keep watch on it, and leave the experiment as it is.
 INCIDENTAL = (
     "cluster",
+    "data.held_out_by_id",
     "data.path",
     "data.too_long",
     "engine.batch_tokens",

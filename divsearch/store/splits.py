@@ -50,8 +50,17 @@ def holdout_rank(problem: Problem) -> int:
 def held_for_validation(
     train: Sequence[Problem], ranks: NDArray[np.int64] | None = None
 ) -> NDArray[np.bool_]:
-    count = min(MOST_VALIDATION_PROBLEMS, max(1, round(VALIDATION_SHARE * len(train))))
-    return held_out(train, count, ranks)
+    return held_out(train, _validation_count(train), ranks)
+
+
+def ranks_by_id(train: Sequence[Problem]) -> NDArray[np.int64]:
+    """The order in which a run of the first release held out its validation problems."""
+    count = _validation_count(train)
+    return np.array([derive_seed("holdout", count, *problem.family_key) for problem in train])
+
+
+def _validation_count(train: Sequence[Problem]) -> int:
+    return min(MOST_VALIDATION_PROBLEMS, max(1, round(VALIDATION_SHARE * len(train))))
 
 
 def repeated(hashes: ArrayLike) -> NDArray[np.int64]:

@@ -79,6 +79,7 @@ def make_plan(request: TrainRequest, resumed: RunFolder | None = None) -> Plan:
     stored = resumed.config() if resumed else None
     method, loss, seed = _experiment(request, stored)
     data = DataFolder.pick(request.data or (stored.data.existing_path() if stored else None))
+    data = data.as_used_by(stored)
     copies = [
         *(stored_plugin_files(resumed.path) if resumed else ()),
         *stored_plugin_files(data.path),
@@ -147,7 +148,10 @@ def make_plan(request: TrainRequest, resumed: RunFolder | None = None) -> Plan:
         backend="verl" if cluster else "local",
         loss=loss,
         data=DataReference(
-            path=str(data.path.resolve()), hash=problems_hash(problems), too_long=len(fit.too_long)
+            path=str(data.path.resolve()),
+            hash=problems_hash(problems),
+            held_out_by_id=data.held_out_by_id,
+            too_long=len(fit.too_long),
         ),
         task=task.spec(),
         method=estimator.spec(),

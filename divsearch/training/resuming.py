@@ -75,6 +75,7 @@ def _left_out(request: TrainRequest, run: RunFolder, plan: Plan) -> str | None:
     except UsageError:
         return "a model, plugins or settings"
     changed = differences(plan.config, alone.config)
+    changed.pop("data.hash", None)  # The same data, which this run may divide in an older way.
     train = run.config().train
     if "format_steps" not in train and train["lr"] == FIRST_RATES[bool(train["lora_rank"])]:
         changed.pop("train.lr", None)

@@ -5,9 +5,12 @@ import pickle
 import shutil
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
-from tests.support.fixtures import LETTERS, LeavesAMark, json_lines
+import divsearch
+from tests.support.fixtures import LETTERS, LeavesAMark, json_lines, write_json_lines
 from tests.support.runs import history
 
 FIXTURES = Path(__file__).with_name("format-1")
@@ -87,3 +90,22 @@ def test_a_pickle_in_a_strangers_model_never_runs(cli):
     Path("runs/finished/model/pytorch_model.bin").write_bytes(pickle.dumps(LeavesAMark(), 2))
     assert "could not be read" in cli("eval", "runs/finished", "--n=1", status=2).stderr
     assert not Path("ran").exists()
+
+
+def test_a_folder_with_no_validation_file_is_divided_as_its_run_divided_it(tiny_llama):
+    """The release held out these two of twenty problems whose ids are their numbers."""
+    rows = [{"question": f"q{n}", "answer": f"#### {n}"} for n in range(20)]
+    divsearch.preprocess("gsm8k", source=write_json_lines("q.jsonl", rows), split="train", out="d")
+    parts = [pq.read_table(f"d/{split}.parquet") for split in ("train", "validation")]
+    Path("bare").mkdir()
+    pq.write_table(pa.concat_tables(parts), "bare/train.parquet")
+    options = {"sampling.max_tokens": 1, "train.format_steps": 0}
+    divsearch.train("grpo", data="bare", model=tiny_llama, steps=1, out="run", options=options)
+
+    def validation_ids():
+        result = divsearch.evaluate("run", split="validation", k=1)
+        return {line["id"] for line in json_lines(Path(result["path"], "problems.jsonl"))}
+
+    now, config = validation_ids(), Path("run/config.yaml")
+    config.write_text(config.read_text().replace("  held_out_by_id: false\n", ""))
+    assert validation_ids() == {"19", "9"} != now
