@@ -9,7 +9,7 @@ import numpy as np
 from divsearch.core.arrays import Floats
 from divsearch.core.group import Pool
 from divsearch.core.task import Task
-from divsearch.evaluation.measuring import Measured, search_values, shortfall
+from divsearch.evaluation.measuring import Measured, search_values
 from divsearch.evaluation.metrics import SOLVED_SUFFIX, Metric
 
 MEAN = "mean"
@@ -47,16 +47,13 @@ def unscored_means(pools: Sequence[Pool]) -> dict[str, Measured]:
     found = {}
     for name in dict.fromkeys(name for pool in pools for name in pool.problem.unscored):
         values_P = np.array([_mean_reward(pool, name) for pool in pools])
-        if reason := shortfall(pools, 1):
-            found[name] = Measured.undefined(reason)
-        else:
-            is_share = not ((values_P < 0) | (values_P > 1)).any()
-            found[name] = Measured.of(values_P, pools, is_share=is_share)
+        is_share = not ((values_P < 0) | (values_P > 1)).any()
+        found[name] = Measured.of(values_P, pools, is_share=is_share)
     return found
 
 
 def _mean_reward(pool: Pool, component: str) -> float:
-    if not len(pool) or component not in pool.problem.components:
+    if component not in pool.problem.components:
         return np.nan
     return float(pool.rewards_GMD[..., list(pool.problem.components).index(component)].mean())
 

@@ -9,7 +9,7 @@ import numpy as np
 from divsearch.core.diversity import reward_diversity
 from divsearch.core.embedder import Embedder, embed_each
 from divsearch.core.group import Pool
-from divsearch.evaluation.measuring import Measured, shortfall
+from divsearch.evaluation.measuring import Measured
 from divsearch.evaluation.metrics import (
     DIAGNOSE,
     DIAGNOSTICS,
@@ -45,19 +45,17 @@ def diagnose(
 def _measure(
     name: str, statistic: Callable[[Pool], float | None], pools: Sequence[Pool]
 ) -> Measured:
-    if reason := shortfall(pools, 1):
-        return Measured.undefined(reason)
-    values_P = np.array([statistic(pool) for pool in pools], dtype=float)
+    values_P = np.array([statistic(pool) if len(pool) else None for pool in pools], dtype=float)
     if not (count := int((~np.isnan(values_P)).sum())):
         lack = "components that vary" if name == "collinearity" else "answers that could be read"
         return Measured.undefined(f"no problem has two {lack}")
-    measured = Measured.of(values_P, pools, is_share=False)
-    figures = measured.figures
-    if figures["low"] is not None:
-        least, most = (-1.0, 1.0) if name == "collinearity" else (0.0, np.inf)
-        figures |= {"low": max(least, figures["low"]), "high": min(most, figures["high"])}
+    # These have no fixed top, so it is taken to be a step above the highest seen.
+    span = (
+        (-1.0, 1.0) if name == "collinearity" else (0.0, float(np.floor(np.nanmax(values_P))) + 1)
+    )
+    measured = Measured.of(values_P, pools, is_share=False, span=span)
     if count < len(pools):
-        figures["problems"] = count
+        measured.figures["problems"] = count
     return measured
 
 

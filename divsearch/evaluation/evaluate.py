@@ -103,14 +103,17 @@ def evaluate(
         folders = _destinations(plans, Path(out) if out else None, overwrite, claims)
         plans = _with_loaded_scorers(plans, trust_code=trust_code)
         trained = {id(each): _training_data(request, each, trained_on) for each in subjects}
-        results = []
+        outcomes = []
         with HeldEngine() as held:
             for plan, folder, following in zip(plans, folders, [*plans[1:], None], strict=True):
                 held.is_needed_again = following is not None and following.subject is plan.subject
-                results.append(run_evaluation(plan, folder, held, trained[id(plan.subject)]))
+                outcomes.append(run_evaluation(plan, folder, held, trained[id(plan.subject)]))
+        results = [result for result, _ in outcomes]
         if suite:
-            return _stored_with_means(suite, results)
-    return results[0] if len(results) == 1 else results
+            results = _stored_with_means(suite, results)
+        if failure := next((error for _, error in outcomes if error), None):
+            raise failure
+    return results[0] if len(results) == 1 and not suite else results
 
 
 def _recipe(name: Place | None, suite: str | None) -> Recipe:

@@ -11,8 +11,9 @@ from divsearch.core.errors import DivsearchError
 from divsearch.core.group import Pool
 from divsearch.core.search_strategy import SearchStrategy, VerifiedSearch
 from divsearch.evaluation.batches import Batch
+from divsearch.evaluation.failures import too_many_failed
 from divsearch.evaluation.metrics import SOLVED_SUFFIX, Metric
-from divsearch.search.intervals import mean_interval
+from divsearch.search.intervals import Span, mean_interval
 
 
 @dataclass(frozen=True)
@@ -22,10 +23,17 @@ class Measured:
     """Empty if the metric is undefined, and NaN for a problem that it leaves out."""
 
     @staticmethod
-    def of(values_P: Floats, pools: Sequence[Pool], *, is_share: bool, **more: Any) -> "Measured":
+    def of(
+        values_P: Floats,
+        pools: Sequence[Pool],
+        *,
+        is_share: bool,
+        span: Span | None = None,
+        **more: Any,
+    ) -> "Measured":
         known_P = ~np.isnan(values_P)
         families = [p.problem.family_key for p, known in zip(pools, known_P, strict=True) if known]
-        interval = mean_interval(values_P[known_P], families, is_share=is_share)
+        interval = mean_interval(values_P[known_P], families, is_share=is_share, span=span)
         return Measured(asdict(interval) | {"is_share": is_share} | more, values_P)
 
     @staticmethod
@@ -34,21 +42,26 @@ class Measured:
         return Measured(blank | {"undefined": reason} | more)
 
 
-def measure(batches: Mapping[str, Batch], metrics: Sequence[Metric]) -> dict[str, Measured]:
+def measure(
+    batches: Mapping[str, Batch], pools_of: Mapping[str, Sequence[Pool]], metrics: Sequence[Metric]
+) -> dict[str, Measured]:
+    """`pools_of` has each batch's pools, with something in place of its failed rollouts."""
     curves: dict[tuple[str, str], list[Metric]] = {}
     for metric in metrics:
         curves.setdefault((metric.strategy.name, metric.source), []).append(metric)
     measured: dict[str, Measured] = {}
     for (_, source), points in curves.items():
-        measured |= measure_curve(batches[source], points)
+        measured |= measure_curve(batches[source], pools_of[source], points)
     names = (name for metric in metrics for name in (metric.name, metric.name + SOLVED_SUFFIX))
     return {name: measured[name] for name in names if name in measured}
 
 
-def measure_curve(batch: Batch, metrics: Sequence[Metric]) -> dict[str, Measured]:
+def measure_curve(
+    batch: Batch, pools: Sequence[Pool], metrics: Sequence[Metric]
+) -> dict[str, Measured]:
     """`metrics` share their strategy."""
-    strategy, pools = metrics[0].strategy, batch.pools
-    reasons = {metric.k: shortfall(pools, metric.k, strategy) for metric in metrics}
+    strategy, failed = metrics[0].strategy, too_many_failed(batch.counts())
+    reasons = {metric.k: failed or shortfall(pools, metric.k, strategy) for metric in metrics}
     ks = [k for k, reason in reasons.items() if reason is None]
     values_PK, solved_PK = search_values(pools, strategy, ks)
     measured = {}

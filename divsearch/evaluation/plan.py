@@ -63,6 +63,8 @@ class SearchPlan:
 class EvalPlan(SearchPlan):
     data: DataFolder
     plugin_hashes: frozenset[str]
+    max_tokens_from: str
+    """Whose the limit on a reply is: `default`, `run` for a run's or a recipe's, or `set`."""
     diagnostics: Sequence[str]
     embedder: Embedder | None
 
@@ -75,10 +77,13 @@ def make_plan(request: EvalRequest, subject: Subject, data: DataFolder) -> EvalP
     diagnostics = named_diagnostics(settings.options.metrics)
     embedder = pick_embedder(settings, subject, diagnostics, registry)
     search = plan_search(request, subject, registry, settings, task, problems, stored, data)
+    limit_from = "run" if section(settings.sections, "sampling").get("max_tokens") else "default"
+    is_set = section(request.options, "sampling").get("max_tokens")
     return EvalPlan(
         **vars(search),
         data=data,
         plugin_hashes=frozenset(file.digest for file in registry.files),
+        max_tokens_from="set" if is_set else limit_from,
         diagnostics=diagnostics,
         embedder=embedder,
     )

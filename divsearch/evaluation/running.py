@@ -8,6 +8,7 @@ import numpy as np
 
 from divsearch.core.adaptive_search import AdaptiveSearch
 from divsearch.core.console import say
+from divsearch.core.errors import DivsearchError
 from divsearch.core.messages import as_text_chat
 from divsearch.evaluation.batches import Batch
 from divsearch.evaluation.benchmarks import (
@@ -18,7 +19,9 @@ from divsearch.evaluation.benchmarks import (
 )
 from divsearch.evaluation.caching import HeldEngine
 from divsearch.evaluation.diagnosing import diagnose, verdict
+from divsearch.evaluation.failures import covering, first_failure, too_many_failed, with_failures
 from divsearch.evaluation.generation import Generation
+from divsearch.evaluation.identity import scoring_code, weights_fingerprint
 from divsearch.evaluation.measuring import Measured, measure, search_values, shortfall
 from divsearch.evaluation.metrics import DIAGNOSE, GREEDY, INDEPENDENT, Metric
 from divsearch.evaluation.plan import EvalPlan
@@ -39,6 +42,7 @@ def describe_plan(plan: EvalPlan) -> dict[str, Any]:
     return {
         "label": subject.label,
         "model": subject.model,
+        "fingerprint": weights_fingerprint(subject.model),
         "completions": subject.completions and str(subject.completions),
         "run": config
         and {
@@ -48,6 +52,7 @@ def describe_plan(plan: EvalPlan) -> dict[str, Any]:
             "experiment": experiment_hash(config),
         },
         "task": plan.task.spec(),
+        "scoring_code": scoring_code(plan.task, plan.plugin_hashes),
         "data": {
             "path": str(plan.data.path),
             "split": plan.options.split,
@@ -58,6 +63,7 @@ def describe_plan(plan: EvalPlan) -> dict[str, Any]:
         "n": plan.samples,
         "seed": generation and plan.options.seed,
         "sampling": generation and generation.sampling.model_dump(mode="json"),
+        "max_tokens_from": generation and plan.max_tokens_from,
         "engine": generation and generation.engine,
         "search": {metric.name: metric.strategy.spec() for metric in plan.metrics},
     }
@@ -65,28 +71,27 @@ def describe_plan(plan: EvalPlan) -> dict[str, Any]:
 
 def run_evaluation(
     plan: EvalPlan, folder: Path, held: HeldEngine, trained: TrainedOn | None
-) -> dict[str, Any]:
+) -> tuple[dict[str, Any], DivsearchError | None]:
+    """The result, and the error to end on if too many rollouts failed for it to have figures."""
     problems = [question.problem for question in plan.questions]
     overlap = trained and find_overlap(trained, plan.task, problems)
     batches = make_batches(plan, held=held)
     source, main = next(iter(batches.items()))
-    pools_of = {name: batch.pools for name, batch in batches.items()}
-    searched = measure(batches, plan.metrics)
-    measured = with_benchmark_scores(plan.task, pools_of, plan.metrics, searched)
-    if overlap:
-        overlap["without"] = without(overlap["ids"], plan.task, pools_of, plan.metrics, searched)
-    measured |= unscored_means(main.pools)
-    if source == INDEPENDENT:
-        measured |= diagnose(main.pools, plan.diagnostics, plan.embedder)
+    described = (
+        diagnose(main.pools, plan.diagnostics, plan.embedder) if source == INDEPENDENT else {}
+    )
+    measured, figures = _measure_all(plan, batches, described, overlap, failures_solve=False)
+    at_best = None
+    if any(batch.counts()["failed"] for batch in batches.values()):
+        at_best, hoped = _measure_all(plan, batches, described, overlap, failures_solve=True)
+        figures = covering(figures, hoped)
     others = {name: batch for name, batch in batches.items() if name != INDEPENDENT}
     result = {
         "format": FORMAT,
         "problems": len(plan.questions),
-        "metrics": {name: each.figures for name, each in measured.items()},
+        **figures,
         "official": official_metrics(plan.task, plan.metrics, measured),
         "graded_by": plan.task.graded_by,
-        "categories": by_category(main.pools, searched),
-        "overlap": overlap,
         "counts": main.counts(),
         "too_long": main.too_long,
         "tokens": main.tokens,
@@ -103,7 +108,7 @@ def run_evaluation(
         folder,
         result,
         samples=main.lines(),
-        problems=_problem_lines(plan, main, measured),
+        problems=_problem_lines(plan, main, measured, at_best),
         searches={name: batch.lines() for name, batch in others.items()},
         unsolved=[pool.problem.id for pool in main.pools if not pool.solved_GM.any()],
         predictions=_predictions(plan, batches.get(GREEDY, main)),
@@ -111,16 +116,53 @@ def run_evaluation(
     say(f"The result and its samples are in {folder}.")
     for batch in batches.values():
         flag_trouble(batch)
-    return result
+    for batch in batches.values():
+        if reason := too_many_failed(batch.counts()):
+            return result, DivsearchError(
+                f"{folder} has no figures: {reason}. {first_failure(batch.attempts)}.",
+                "Fix the cause, and run the same command again. No reply is generated twice.",
+            )
+    return result, None
+
+
+def _measure_all(
+    plan: EvalPlan,
+    batches: Mapping[str, Batch],
+    diagnostics: Mapping[str, Measured],
+    overlap: Mapping[str, Any] | None,
+    *,
+    failures_solve: bool,
+) -> tuple[dict[str, Measured], dict[str, Any]]:
+    """Every metric, and the parts of `result.json` that hold intervals."""
+    source, main = next(iter(batches.items()))
+    pools_of = {
+        name: with_failures(batch.attempts, batch.pools, solved=failures_solve)
+        for name, batch in batches.items()
+    }
+    searched = measure(batches, pools_of, plan.metrics)
+    rest = unscored_means(pools_of[source]) | dict(diagnostics)
+    if reason := too_many_failed(main.counts()):
+        rest = dict.fromkeys(rest, Measured.undefined(reason))
+    measured = with_benchmark_scores(plan.task, pools_of, plan.metrics, searched) | rest
+    if overlap:
+        unseen = without(overlap["ids"], plan.task, pools_of, plan.metrics, searched)
+        overlap = {**overlap, "without": unseen}
+    return measured, {
+        "metrics": {name: each.figures for name, each in measured.items()},
+        "categories": by_category(pools_of[source], searched),
+        "overlap": overlap,
+    }
 
 
 def _summary(source: str, batch: Batch, metrics: Sequence[Metric]) -> dict[str, Any]:
     """With, for an adaptive search, the means after each candidate."""
     summary: dict[str, Any] = {"counts": batch.counts(), "tokens": batch.tokens}
     last = max((metric for metric in metrics if metric.source == source), key=lambda m: m.k)
-    if isinstance(last.strategy, AdaptiveSearch) and not shortfall(batch.pools, last.k):
+    pools = with_failures(batch.attempts, batch.pools, solved=False)
+    is_defined = not (too_many_failed(batch.counts()) or shortfall(pools, last.k))
+    if isinstance(last.strategy, AdaptiveSearch) and is_defined:
         ks = range(1, last.k + 1)
-        scores_PK, solved_PK = search_values(batch.pools, last.strategy, ks)
+        scores_PK, solved_PK = search_values(pools, last.strategy, ks)
         summary["curve"] = {
             "score": scores_PK.mean(axis=0).tolist(),
             "solved": solved_PK.mean(axis=0).tolist(),
@@ -142,11 +184,19 @@ def _predictions(plan: EvalPlan, batch: Batch) -> dict[str, list[dict[str, Any]]
     return {f"{plan.subject.label}_{plan.task.export_name}": rows}
 
 
+def _values_at(index: int, measured: Mapping[str, Measured]) -> dict[str, float | None]:
+    found = {name: each.values_P[index] for name, each in measured.items() if each.values_P.size}
+    return {name: None if np.isnan(value) else float(value) for name, value in found.items()}
+
+
 def _problem_lines(
-    plan: EvalPlan, batch: Batch, measured: Mapping[str, Measured]
+    plan: EvalPlan,
+    batch: Batch,
+    measured: Mapping[str, Measured],
+    at_best: Mapping[str, Measured] | None,
 ) -> Iterator[dict[str, Any]]:
     """All that `compare` and `report` need, so that neither opens the data or runs a task."""
-    defined = {name: each.values_P for name, each in measured.items() if each.values_P.size}
+    extremes = {"values": measured} | ({"values_at_best": at_best} if at_best else {})
     for index, (question, pool) in enumerate(zip(plan.questions, batch.pools, strict=True)):
         problem = question.problem
         answers = sorted({answer for own in pool.answers for answer in own if answer is not None})
@@ -156,10 +206,7 @@ def _problem_lines(
             "family": problem.family,
             "weights": dict(zip(problem.components, problem.weights_D.tolist(), strict=True)),
             "hidden": problem.hidden_components,
-            "values": {
-                name: None if np.isnan(values_P[index]) else float(values_P[index])
-                for name, values_P in defined.items()
-            },
+            **{key: _values_at(index, own) for key, own in extremes.items()},
             "prompt": as_text_chat(question.messages(plan.task)),
             "images": [{"path": image.path, "digest": image.digest} for image in problem.images],
             "pictures": {answer: picture for answer, picture in pictures.items() if picture},

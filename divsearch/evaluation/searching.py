@@ -12,6 +12,7 @@ from divsearch.engines.engine import Engine
 from divsearch.evaluation.batches import Batch, Candidates, GreedyBatch
 from divsearch.evaluation.caching import CachingEngine, HeldEngine
 from divsearch.evaluation.exploring import explore
+from divsearch.evaluation.failures import first_failure, too_many_failed
 from divsearch.evaluation.generation import Generation
 from divsearch.evaluation.metrics import GREEDY, INDEPENDENT
 from divsearch.evaluation.plan import SearchPlan
@@ -101,8 +102,8 @@ def flag_trouble(batch: Batch) -> None:
         )
     if len(errors) == total:
         raise DivsearchError(
-            f"No rollout could be scored ({errors[0]}).",
-            "Mend the grader, and run the command again. No reply is generated twice.",
+            f"No rollout could be scored. {first_failure(batch.attempts)}.",
+            "Fix the grader, and run the command again. No reply is generated twice.",
         )
     if all(rollout.completion.too_long for rollout in rollouts):
         raise DivsearchError(
@@ -114,8 +115,9 @@ def flag_trouble(batch: Batch) -> None:
             f"{len(batch.too_long):,} of {len(batch.attempts):,} problems, such as "
             f"'{batch.too_long[0]}', are too long for the model, and count as unsolved."
         )
-    if errors:
-        warn(f"{len(errors)} of {total} rollouts could not be scored ({errors[0]}).")
+    if errors and not too_many_failed(counts):
+        first = first_failure(batch.attempts)
+        warn(f"{len(errors)} of {total} rollouts could not be scored, and earn nothing. {first}.")
     cut = counts["truncated"] - sum(rollout.completion.too_long for rollout in rollouts)
     if cut > total / 4:
         warn(f"{cut} of {total} replies were cut short. See sampling.max_tokens.")

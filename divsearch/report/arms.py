@@ -2,14 +2,17 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from divsearch.core.arrays import Floats
 from divsearch.core.errors import UsageError
 from divsearch.core.seeds import content_hash
+from divsearch.report.conditions import as_setting, differences
 from divsearch.report.evaluations import Evaluation
+from divsearch.search.intervals import Interval, pooled_interval
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,10 @@ class Arm:
     @property
     def first(self) -> Evaluation:
         return self.by_seed[0][0]
+
+    @cached_property
+    def at_best(self) -> "Arm":
+        return replace(self, by_seed=[[each.at_best for each in own] for own in self.by_seed])
 
     @property
     def pool_size(self) -> int:
@@ -43,10 +50,16 @@ class Arm:
         return np.array([np.array(own).mean(axis=0) for own in rows])
 
     def curve(self, name: str, ks: Sequence[int]) -> Floats:
-        """Of shape (seeds, problems, ks)."""
-        values_SPK = self.stacked(lambda evaluation: evaluation.curve(name, ks))
-        assert values_SPK is not None
-        return values_SPK
+        """Of shape (extremes, seeds, problems, ks)."""
+        values_XSPK = self.extremes(lambda evaluation: evaluation.curve(name, ks))
+        assert values_XSPK is not None
+        return values_XSPK
+
+    def extremes(self, read: Callable[[Evaluation], Floats | None]) -> Floats | None:
+        """`stacked` with failed rollouts at their worst and, if there are any, at their best."""
+        sides = [self, self.at_best][: 1 + any(each.has_failures for each in self.evaluations)]
+        found = [side.stacked(read) for side in sides]
+        return None if found[0] is None else np.array(found)
 
     def mean(self, read: Callable[[Evaluation], float | None]) -> float | None:
         values = [read(evaluation) for evaluation in self.evaluations]
@@ -63,11 +76,25 @@ class Arm:
         return {problem["id"] for problem in self.first.problems} - solved
 
 
+def interval_of(
+    own_XSP: Floats,
+    families: Sequence[Hashable],
+    *,
+    less: Floats | None = None,
+    is_share: bool = False,
+) -> Interval:
+    """Of a mean or a paired difference, covering whatever the failed rollouts would have scored."""
+    others = [[]] if less is None else [[-other_SP] for other_SP in less]
+    cases = ([own_SP, *other] for own_SP in own_XSP for other in others)
+    worst, *rest = (pooled_interval(terms, families, is_share=is_share) for terms in cases)
+    return worst.covering(*rest)
+
+
 def arms_of(evaluations: Sequence[Evaluation]) -> list[Arm]:
     groups: dict[str, dict[int | None, dict[int | None, Evaluation]]] = {}
     for evaluation in evaluations:
         result = evaluation.result
-        seeds = groups.setdefault(_identity(evaluation), {})
+        seeds = groups.setdefault(_identity(evaluation, evaluations), {})
         own = seeds.setdefault(result["run"] and result["run"]["seed"], {})
         if (twin := own.setdefault(result["seed"], evaluation)) is not evaluation:
             raise UsageError(
@@ -80,26 +107,58 @@ def arms_of(evaluations: Sequence[Evaluation]) -> list[Arm]:
     return [Arm(label, by_seed) for label, by_seed in zip(labels, members, strict=True)]
 
 
-def _identity(evaluation: Evaluation) -> str:
+def _identity(evaluation: Evaluation, everything: Sequence[Evaluation]) -> str:
     result = evaluation.result
-    if result["completions"]:  # One file's name says nothing of what it held.
+    # One file's name says nothing of what it held.
+    if result["completions"] or _served_another_model(evaluation, everything):
         return str(evaluation.path.resolve())
     engine = result["engine"]
-    model = result["run"]["experiment"] if result["run"] else result["model"]
+    model = [result["run"]["experiment"]] if result["run"] else [result["model"]]
+    if evaluation.superseded or not result["run"]:
+        model += [evaluation.superseded, result["fingerprint"]]
     # Evaluations of one search under different options are there to be told apart.
     search = {spec["name"]: spec for spec in result["search"].values() if len(spec) > 1}
-    how = [result[key] for key in ("task", "answers", "prompting", "sampling", "samples")]
-    return content_hash([model, engine.get("base_url"), engine.get("adapter"), search, *how])
+    how = [result[key] for key in ("answers", "prompting", "sampling", "samples")]
+    how += [result["task"].get(key) for key in ("system_prompt", "answer_tag")]
+    how += [engine.get("base_url"), engine.get("adapter"), _settings_apart(evaluation, everything)]
+    return content_hash([model, search, *how])
+
+
+def _served_another_model(evaluation: Evaluation, everything: Sequence[Evaluation]) -> bool:
+    """Other results from one served name and seed are the only sign of other weights."""
+    result, keys = evaluation.result, ("model", "seed", "sampling", "engine")
+    return result["engine"]["name"] == "openai" and any(
+        other is not evaluation
+        and all(other.result[key] == result[key] for key in keys)
+        and other.samples() != evaluation.samples()
+        for other in everything
+    )
+
+
+def _settings_apart(evaluation: Evaluation, everything: Sequence[Evaluation]) -> list[str]:
+    """Its own value of each setting in which it differs from any other."""
+    found = (differences(evaluation, other) for other in everything)
+    own = {key: pair[0] for each in found for key, pair in each.items()} | evaluation.departures
+    return [as_setting(key, own[key]) for key in sorted(own)]
 
 
 def _labels(firsts: Sequence[Evaluation]) -> list[str]:
-    """The shortest of a run's method, its name and the evaluation's folder that is its alone."""
-    names = [
-        [e.result["run"] and e.result["run"]["method"]["name"], e.result["label"], e.path.name]
-        for e in firsts
-    ]
+    """The shortest of a run's method, its name and the evaluation's folder that is its alone.
+
+    It adds the step of a model that the run has left behind, and any settings that are not shared.
+    """
+    names, spare = [], []
+    for first in firsts:
+        run, settings = first.result["run"], _settings_apart(first, firsts)
+        step = f"@{run['steps']}" if first.superseded else ""
+        if first.superseded and first.run and run["steps"] >= first.run.config().train["steps"]:
+            settings.insert(0, "since replaced")
+        ending = step + f" ({', '.join(settings)})" * bool(settings)
+        own = [run and run["method"]["name"], first.result["label"], first.path.name]
+        names.append([name + ending for name in own if name])
+        spare.append(f"{first.path}{ending}")
     counts = Counter(name for own in names for name in set(own))
     return [
-        next((name for name in own if name and counts[name] == 1), str(first.path))
-        for own, first in zip(names, firsts, strict=True)
+        next((name for name in own if counts[name] == 1), path)
+        for own, path in zip(names, spare, strict=True)
     ]

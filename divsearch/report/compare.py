@@ -9,7 +9,7 @@ from divsearch.core.errors import UsageError
 from divsearch.report.arms import arms_of
 from divsearch.report.comparison import comparison
 from divsearch.report.exports import EXPORTS
-from divsearch.report.selection import select
+from divsearch.report.selection import leave_out, select
 from divsearch.store.drafts import write_whole
 from divsearch.store.folders import check_file
 
@@ -31,9 +31,10 @@ def compare(
     for file in [*files, *([Path(unsolved)] if unsolved else [])]:
         check_file(file, overwrite=overwrite)
     evaluations, unevaluated = select(folders)
-    if unevaluated:
-        path = unevaluated[0].path
-        raise UsageError(f"{path} has not been evaluated.", f"Run `divsearch eval {path}` first.")
+    if unevaluated and (folders or not evaluations):
+        run, reason = next(iter(unevaluated.items()))
+        raise UsageError(f"{reason}.", f"Run `divsearch eval {run.path}` first.")
+    leave_out(unevaluated)
     arms = arms_of(evaluations)
     compared = comparison(arms, [metrics] if isinstance(metrics, str) else metrics)
     for file in files:

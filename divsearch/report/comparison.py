@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from divsearch.core.arrays import Floats
+from divsearch.core.arrays import Bools, Floats
 from divsearch.core.errors import UsageError
+from divsearch.evaluation.failures import too_many_failed
 from divsearch.evaluation.options import DEFAULT_KS
-from divsearch.report.arms import Arm
+from divsearch.report.arms import Arm, interval_of
 from divsearch.report.evaluations import CURVES, POINT, Evaluation
-from divsearch.search.intervals import pooled_interval
 from divsearch.store.formats import FORMAT
 
 GROW_WITH_THE_POOL = ("distinct-answers", "pareto-count", "trade-off")
@@ -33,11 +33,14 @@ def comparison(arms: Sequence[Arm], asked: Sequence[str] = ()) -> dict[str, Any]
             notes.append(f"{metric} is left out: {found}.")
         else:
             values[metric] = found
-            if lacking := np.isnan(np.concatenate(found)).any(axis=0).sum():
+            if lacking := _lacking(found).sum():
                 notes.append(f"{metric} leaves out {lacking} problems on which a run lacks it.")
     if not values:
+        for each in (evaluation for arm in arms for evaluation in arm.evaluations):
+            if reason := too_many_failed(each.result["counts"]):
+                raise UsageError(f"In {each.path}, {reason}.", "Fix the cause, and evaluate again.")
         raise UsageError("These evaluations share no metric.", "Give each the same --metric.")
-    first = arms[0].first.result
+    first, rows = arms[0].first.result, [_row(arms, index, values) for index in range(len(arms))]
     return {
         "format": FORMAT,
         "task": first["task"]["name"],
@@ -45,9 +48,21 @@ def comparison(arms: Sequence[Arm], asked: Sequence[str] = ()) -> dict[str, Any]
         "problems": first["problems"],
         "metrics": list(values),
         "reference": arms[0].label,
-        "runs": [_row(arms, index, values) for index in range(len(arms))],
-        "notes": notes,
+        "runs": rows,
+        "notes": [*_star_notes(rows), *notes],
     }
+
+
+def _star_notes(rows: Sequence[dict[str, Any]]) -> list[str]:
+    """Luck in training can earn a star, unless both sides have several seeds."""
+    starred = [row for row in rows if any(map(excludes_zero, row["differences"].values()))]
+    labels = [row["label"] for row in starred if min(row["seeds"], rows[0]["seeds"]) < 2]
+    note = (
+        f"* For {', '.join(labels)}, a star is a difference between these two models, and not "
+        "between methods: another training seed may undo it. To compare methods, train each with "
+        "three or more values of --seed, and name all the runs."
+    )
+    return [note] if labels else []
 
 
 def _expanded(asked: Sequence[str], arms: Sequence[Arm]) -> list[str]:
@@ -71,37 +86,42 @@ def _order(metric: str) -> tuple[bool, str, str, int]:
 
 
 def _comparable(metric: str, arms: Sequence[Arm]) -> list[Floats] | str:
-    """Each arm's values by seed and problem, or else why there are none."""
+    """Each arm's values by extreme, seed and problem, or else why there are none."""
     values = []
     for arm in arms:
-        if (values_SP := arm.stacked(partial(Evaluation.values, metric=metric))) is None:
-            return f"{arm.label} has no value for it"
-        values.append(values_SP)
+        if (values_XSP := arm.extremes(partial(Evaluation.values, metric=metric))) is None:
+            has_failures = any(each.has_failures for each in arm.evaluations)
+            return f"{arm.label} has no value for it" + ", and has failed rollouts" * has_failures
+        values.append(values_XSP)
     results = [evaluation.result for arm in arms for evaluation in arm.evaluations]
     embedders = [result["metrics"].get(metric, {}).get("embedder") for result in results]
     if any(embedder != embedders[0] for embedder in embedders):
         return "the embedders differ"
     if metric in GROW_WITH_THE_POOL and len({arm.pool_size for arm in arms}) > 1:
         return "it grows with the pool, and the pools differ in size"
-    if np.isnan(np.concatenate(values)).any(axis=0).all():
+    if _lacking(values).all():
         return "no problem has it in every evaluation"
     return values
+
+
+def _lacking(values: Sequence[Floats]) -> Bools:
+    return np.isnan(np.concatenate([own_XSP[0] for own_XSP in values])).any(axis=0)
 
 
 def _row(arms: Sequence[Arm], index: int, values: dict[str, list[Floats]]) -> dict[str, Any]:
     arm, metrics, differences = arms[index], {}, {}
     for metric, found in values.items():
-        known_P = ~np.isnan(np.concatenate(found)).any(axis=0)
+        known_P = ~_lacking(found)
         families = list(compress(arm.families, np.ravel(known_P)))
-        own_SP, reference_SP = found[index][:, known_P], found[0][:, known_P]
+        own_XSP, reference_XSP = found[index][..., known_P], found[0][..., known_P]
         described = _described(metric, arm)
-        interval = pooled_interval([own_SP], families, is_share=described.get("is_share", False))
+        interval = interval_of(own_XSP, families, is_share=described.get("is_share", False))
         metrics[metric] = asdict(interval) | {
             "oracle": described.get("oracle", False),
             "tokens": arm.mean(partial(Evaluation.tokens, metric=metric)),
         }
         if index:
-            differences[metric] = asdict(pooled_interval([own_SP, -reference_SP], families))
+            differences[metric] = asdict(interval_of(own_XSP, families, less=reference_XSP))
     counts = [evaluation.result["counts"] for evaluation in arm.evaluations]
     return {
         "label": arm.label,
@@ -134,8 +154,8 @@ def crossings(reference: Arm, other: Arm) -> list[dict[str, Any]]:
     ks = budgets(min(reference.pool_size, other.pool_size))
     found = []
     for name in CURVES if ks else ():
-        ours_SPK, theirs_SPK = other.curve(name, ks), reference.curve(name, ks)
-        gaps_K = ours_SPK.mean(axis=(0, 1)) - theirs_SPK.mean(axis=(0, 1))
+        ours_XSPK, theirs_XSPK = other.curve(name, ks), reference.curve(name, ks)
+        gaps_K = ours_XSPK[0].mean(axis=(0, 1)) - theirs_XSPK[0].mean(axis=(0, 1))
         lead, latest = 0, None
         for index, (k, gap) in enumerate(zip(ks, gaps_K, strict=True)):
             if abs(gap) < LEVEL:
@@ -147,8 +167,8 @@ def crossings(reference: Arm, other: Arm) -> list[dict[str, Any]]:
                 found.append(latest)
             lead = np.sign(gap)
             if latest and latest["clear_from"] is None:
-                terms = [ours_SPK[..., index], -theirs_SPK[..., index]]
-                if excludes_zero(asdict(pooled_interval(terms, other.families))):
+                ours_XSP, theirs_XSP = ours_XSPK[..., index], theirs_XSPK[..., index]
+                if excludes_zero(asdict(interval_of(ours_XSP, other.families, less=theirs_XSP))):
                     latest["clear_from"] = k
     return found
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,8 @@ import numpy as np
 
 from divsearch.core.arrays import Floats
 from divsearch.core.errors import UsageError
+from divsearch.evaluation.failures import too_many_failed
+from divsearch.evaluation.identity import is_named_after, weights_fingerprint
 from divsearch.evaluation.metrics import INDEPENDENT
 from divsearch.search.best import best_curve
 from divsearch.store.eval_folder import PROBLEMS, RESULT, SAMPLES, StoredResult
@@ -18,6 +20,7 @@ from divsearch.store.folders import check_finished
 from divsearch.store.formats import read_record
 from divsearch.store.rows import Row, read_json_lines
 from divsearch.store.run_folder import RunFolder
+from divsearch.store.run_identity import experiment_hash
 
 CURVES = {"best": "scores", "pass": "solved"}
 """The strategies that can be worked out again at any k, and the field that each reads."""
@@ -28,11 +31,29 @@ POINT = re.compile(r"(best|pass)@([1-9]\d{0,8})")
 class Evaluation:
     path: Path
     result: dict[str, Any]
+    failures_solve: bool = False
+    """Failed rollouts count as the best that they could be, and not as the worst."""
 
     @staticmethod
     def open(path: Path) -> "Evaluation":
         check_finished(path)
-        return Evaluation(path, read_record(path / RESULT, StoredResult).model_dump())
+        stored = read_record(path / RESULT, StoredResult)
+        result, served = stored.model_dump(), (stored.engine or {}).get("model")
+        # Release 0.1.0 took whatever a server had for the run.
+        is_unchecked = served and stored.run and "fingerprint" not in stored.model_fields_set
+        if is_unchecked and not is_named_after(served, stored.label):
+            result |= {"label": served, "model": served, "run": None}
+        return Evaluation(path, result)
+
+    @cached_property
+    def at_best(self) -> "Evaluation":
+        return replace(self, failures_solve=True) if self.has_failures else self
+
+    @property
+    def has_failures(self) -> bool:
+        return any(
+            own["counts"]["failed"] for own in (self.result, *self.result["searches"].values())
+        )
 
     @cached_property
     def problems(self) -> list[Row]:
@@ -58,17 +79,50 @@ class Evaluation:
         return next((run for run in map(RunFolder, places) if run.exists()), None)
 
     @cached_property
+    def superseded(self) -> bool:
+        """Whether its run has since been trained further, or replaced."""
+        if (run := self.run) is None:
+            return False
+        config, then = run.config(), self.result["run"]
+        if (then["steps"], then["seed"]) != (config.train["steps"], config.seed):
+            return True
+        if self.result["fingerprint"] and (now := weights_fingerprint(run.model)):
+            return bool(now != self.result["fingerprint"])
+        # Replacing a run removes the evaluations in it.
+        is_inside = self.path.resolve().parent == run.evals.resolve()
+        return not is_inside and then["experiment"] != experiment_hash(config)
+
+    @cached_property
+    def departures(self) -> dict[str, Any]:
+        """How the model was made to differ from the run or the model that it names."""
+        found = {}
+        if adapter := (self.result["engine"] or {}).get("adapter"):
+            found["engine.adapter"] = adapter
+        is_current = self.run and not self.superseded
+        if is_current and self.run and self.run.config().answers != self.result["answers"]:
+            found["answers"] = self.result["answers"]
+        return found
+
+    @cached_property
     def _pools(self) -> list[dict[str, Floats]]:
-        scored = ([s for s in own if s["status"] != "failed"] for own in self.samples().values())
+        samples = list(self.samples().values())
+        seen = [score for own in samples for s in own for score in s["scores"] or ()]
+        whole = max(sum(problem["weights"].values()) for problem in self.problems)
+        score = max([whole, *seen]) if self.failures_solve else min([0, *seen])
+        answers = self.result["answers"]
+        failed = {"scores": [score] * answers, "solved": [self.failures_solve] * answers}
         return [
-            {name: np.array([s[field] for s in own], dtype=float) for name, field in CURVES.items()}
-            for own in scored
+            {
+                name: np.array([s[field] or failed[field] for s in own], dtype=float)
+                for name, field in CURVES.items()
+            }
+            for own in samples
         ]
 
     @cached_property
     def pool_size(self) -> int:
         """The most answers that every problem has, of those sampled independently."""
-        if self.result["samples"] != INDEPENDENT:
+        if self.result["samples"] != INDEPENDENT or too_many_failed(self.result["counts"]):
             return 0
         return min(pool["best"].size for pool in self._pools)
 
@@ -84,8 +138,11 @@ class Evaluation:
 
     def values(self, metric: str) -> Floats | None:
         """Each problem's, as stored or worked out again. NaN where the metric leaves one out."""
-        if metric in self.problems[0]["values"]:
-            return np.array([problem["values"][metric] for problem in self.problems], dtype=float)
+        # Release 0.1.0 left failed rollouts out of the values that it stored.
+        is_sound = not self.has_failures or "values_at_best" in self.problems[0]
+        if is_sound and metric in self.problems[0]["values"]:
+            key = "values_at_best" if self.failures_solve else "values"
+            return np.array([problem[key][metric] for problem in self.problems], dtype=float)
         point = POINT.fullmatch(metric)
         if point and int(point[2]) <= self.pool_size:
             return self.curve(point[1], [int(point[2])])[:, 0]

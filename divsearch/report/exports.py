@@ -62,7 +62,8 @@ def _span(interval: Mapping[str, Any], form: str) -> str:
 
 
 def notes(comparison: Comparison) -> list[str]:
-    runs, found = comparison["runs"], []
+    """Any on what a star means comes first, right under the table."""
+    runs, found = comparison["runs"], [note for note in comparison["notes"] if note[0] == "*"]
     if len(runs) > 1:
         found.append(
             f"Differences are from {comparison['reference']}, paired by problem. A star marks one "
@@ -87,7 +88,7 @@ def notes(comparison: Comparison) -> list[str]:
         if trouble:
             total = sum(run["counts"].values())
             found.append(f"Of {run['label']}'s {total:,} rollouts: {', '.join(trouble)}.")
-    return [*found, *comparison["notes"]]
+    return list(dict.fromkeys([*found, *comparison["notes"]]))
 
 
 def for_terminal(comparison: Comparison) -> Group:
@@ -96,8 +97,8 @@ def for_terminal(comparison: Comparison) -> Group:
     table.columns[1].justify = "left"
     for row in body:
         table.add_row(*map(Text, row))
-    dimmed = (Text(note, style="dim") for note in notes(comparison))
-    return Group(Text(title(comparison), style="bold"), table, *dimmed)
+    below = (Text(note, style="" if note[0] == "*" else "dim") for note in notes(comparison))
+    return Group(Text(title(comparison), style="bold"), table, *below)
 
 
 def as_markdown(comparison: Comparison) -> str:

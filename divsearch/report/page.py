@@ -23,7 +23,7 @@ from divsearch.report.plots import (
     styled,
     training_curves,
 )
-from divsearch.report.selection import select
+from divsearch.report.selection import leave_out, select
 from divsearch.store.drafts import write_whole
 from divsearch.store.folders import check_file, home
 from divsearch.store.formats import versions
@@ -40,12 +40,13 @@ def write_report(
     page = Path(out) if out else home() / "report.html"
     check_file(page, overwrite=overwrite)
     evaluations, unevaluated = select(folders)
+    leave_out({run: why for run, why in unevaluated.items() if any(run.evals.glob("[!.]*"))})
     arms = arms_of(evaluations)
     pages = problem_pages(arms) if arms else []
     widest = max(range(len(pages)), key=lambda index: len(front_of(pages[index])), default=0)
     with styled():
         figures = [*search_curves(arms)] if arms else []
-        figures += [*training_curves(_runs(arms, unevaluated)), *evolution_curves(arms)]
+        figures += [*training_curves(_runs(arms, list(unevaluated))), *evolution_curves(arms)]
         if pages:
             figures += reward_space(pages[widest], [arm.label for arm in arms])
 
@@ -69,7 +70,10 @@ def write_report(
 def _runs(
     arms: Sequence[Arm], unevaluated: Sequence[RunFolder]
 ) -> dict[str, tuple[int, Sequence[RunFolder]]]:
-    seeds = {arm.label: [run for own in arm.by_seed if (run := own[0].run)] for arm in arms}
+    seeds = {
+        arm.label: [run for own in arm.by_seed if (run := own[0].run) and not own[0].superseded]
+        for arm in arms
+    }
     seeds |= {run.path.resolve().name: [run] for run in unevaluated}
     return {label: (index, runs) for index, (label, runs) in enumerate(seeds.items())}
 

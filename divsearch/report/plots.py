@@ -13,10 +13,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from divsearch.core.arrays import Floats
-from divsearch.report.arms import Arm
+from divsearch.report.arms import Arm, interval_of
 from divsearch.report.comparison import budgets
 from divsearch.report.evaluations import CURVES
-from divsearch.search.intervals import pooled_interval
 from divsearch.store.run_folder import RunFolder
 
 # Okabe and Ito's, which most colour-blind readers can tell apart.
@@ -114,9 +113,9 @@ def search_curves(arms: Sequence[Arm]) -> Iterator[Plot]:
 
 
 def _band(arm: Arm, name: str, ks: Sequence[int]) -> Floats:
-    values_SPK, families = arm.curve(name, ks), arm.families
+    values_XSPK, families = arm.curve(name, ks), arm.families
     intervals = (
-        pooled_interval([values_SPK[..., at]], families, is_share=name == "pass")
+        interval_of(values_XSPK[..., at], families, is_share=name == "pass")
         for at in range(len(ks))
     )
     return np.array([(each.value, each.low, each.high) for each in intervals], dtype=float).T
@@ -183,7 +182,7 @@ def evolution_curves(arms: Sequence[Arm]) -> Iterator[Plot]:
                 cost = arm.mean(lambda e: e.tokens_per_answer) if unit == "tokens" else 1
                 if (ks := budgets(min(arm.pool_size, len(along)), 16)) and cost:
                     oracle = " (oracle)" * any(p["hidden"] for p in arm.first.problems)
-                    values_K = arm.curve(rival, ks).mean(axis=(0, 1))
+                    values_K = arm.curve(rival, ks)[0].mean(axis=(0, 1))
                     line = _line(axes, index, cost * np.array(ks), values_K, ls=":")
                     lines[f"{arm.label}, {rival}@k{oracle}"] = line
         if lines:

@@ -12,6 +12,7 @@ from divsearch.core.errors import UsageError
 from divsearch.core.problem import Problem
 from divsearch.core.search_strategy import VerifiedSearch
 from divsearch.core.task import Task
+from divsearch.evaluation.failures import first_failure, too_many_failed
 from divsearch.evaluation.metrics import Metric, named_diagnostics, resolve_metrics
 from divsearch.evaluation.plan import plan_search
 from divsearch.evaluation.request import EvalRequest, resolve_settings
@@ -86,6 +87,8 @@ def solve(
         plan.verifier.load(trust_code=trust_code)
     batch = make_batches(plan, graded=graded)[metric.source]
     flag_trouble(batch)
+    if reason := too_many_failed(batch.counts()):
+        warn(f"{reason}. {first_failure(batch.attempts)}.")
     pairs = zip(batch.attempts, batch.pools, strict=True)
     lines = [choice_line(metric, attempts, pool, graded=graded) for attempts, pool in pairs]
     if unanswered := [line["id"] for line in lines if line["answer"] is None]:

@@ -52,6 +52,10 @@ class StoredResult(ResultHead):
     sampling: dict[str, Any] | None
     engine: dict[str, Any] | None
     search: dict[str, dict[str, Any]]
+    # Release 0.1.0 wrote none of these.
+    fingerprint: str | None = None
+    scoring_code: list[str] | None = None
+    max_tokens_from: str | None = None
 
 
 def unused_folder(folder: Path) -> Path:
