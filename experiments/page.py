@@ -9,7 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from divsearch.search.intervals import pooled_interval
+from divsearch.core.arrays import Floats
+from divsearch.evaluation.metrics import REWARD_DIVERSITY
+from divsearch.search.intervals import mean_interval, open_span, pooled_interval
 from experiments.arms import (
     ABLATIONS,
     ARMS,
@@ -108,10 +110,16 @@ def _one_seed(names: Iterable[str]) -> list[list[str]]:
     """Each figure with its interval over the problems."""
     rows = []
     for name in names:
-        metrics = Stored.of(name, (0,)).results[0]["metrics"]
-        bounded = ([_share(metrics[m][key]) for key in ("value", "low", "high")] for m in METRICS)
+        arm = Stored.of(name, (0,))
+        bounded = (map(_share, _bounded(arm.values_SP(metric)[0], metric)) for metric in METRICS)
         rows.append([f"`{name}`", *(f"{value} ({low}, {high})" for value, low, high in bounded)])
     return rows
+
+
+def _bounded(values_P: Floats, metric: str) -> Floats:
+    span = open_span(values_P) if metric == REWARD_DIVERSITY else None
+    found = mean_interval(values_P, range(len(values_P)), is_share=False, span=span)
+    return np.array([found.value, found.low, found.high], dtype=float)
 
 
 def _references(arm: Stored) -> list[list[str]]:

@@ -56,6 +56,7 @@ def evaluate(
     ] = None,
     out: flags.Out = None,
     fresh: flags.Fresh = False,
+    reuse: flags.Reuse = False,
     assignments: flags.Set = None,
     plugins: flags.Plugins = None,
     trust_code: flags.TrustCode = False,
@@ -93,6 +94,7 @@ def evaluate(
             trust_code=trust_code,
             overwrite=overwrite,
             fresh=fresh,
+            reuse=reuse,
         )
     if as_json:
         print_json(results)

@@ -74,7 +74,10 @@ BaseUrl = Annotated[
     str | None,
     Option(metavar="URL", help="An OpenAI-compatible server. It implies --engine openai."),
 ]
-Fresh = Annotated[bool, Option("--fresh", help="Generate again what the sample cache holds.")]
+Fresh = Annotated[bool, Option("--fresh", help="Generate and judge again what the caches hold.")]
+Reuse = Annotated[
+    bool, Option("--reuse", help="Use what a server or a judge said in earlier commands.")
+]
 Evaluated = Annotated[
     list[Path] | None,
     Argument(metavar="RUN|EVAL...", help="Runs or evaluations. By default, every evaluated run."),

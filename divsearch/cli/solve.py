@@ -28,6 +28,7 @@ def solve(
     engine: flags.Engine = None,
     base_url: flags.BaseUrl = None,
     fresh: flags.Fresh = False,
+    reuse: flags.Reuse = False,
     assignments: flags.Set = None,
     plugins: flags.Plugins = None,
     trust_code: flags.TrustCode = False,
@@ -54,6 +55,7 @@ def solve(
             trust_code=trust_code,
             overwrite=overwrite,
             fresh=fresh,
+            reuse=reuse,
         )
     if as_json:
         print_json(lines)

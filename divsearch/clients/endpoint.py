@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import openai
 from anyio.from_thread import start_blocking_portal
@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 class _Model(BaseModel):
     id: str
+    root: Any = None
 
 
 class _Models(BaseModel):
@@ -34,14 +35,18 @@ class Endpoint:
 
     options: EndpointOptions
 
+    def listed_models(self) -> dict[str, str | None]:
+        """Each name, with what it was loaded from if the server says, as vLLM does."""
+        listing = self._run(lambda session: session.send("models", None, _Models, is_check=True))
+        if isinstance(listing, Failure):
+            raise listing.as_error(self.options)
+        return {m.id: m.root if isinstance(m.root, str) else None for m in listing.data}
+
     def pick_model(self, preferred: Sequence[str] = ()) -> str:
         """`options.model`, else the first of `preferred` that is served, else the only one."""
         if self.options.model:
             return self.options.model
-        listing = self._run(lambda session: session.send("models", None, _Models, is_check=True))
-        if isinstance(listing, Failure):
-            raise listing.as_error(self.options)
-        names = [model.id for model in listing.data]
+        names = list(self.listed_models())
         candidates = [name for name in preferred if name in names][:1] or names
         if len(candidates) == 1:
             return candidates[0]

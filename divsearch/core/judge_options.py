@@ -24,7 +24,7 @@ class JudgeOptions(ChatOptions):
     chat_template_args: dict[str, Any] = Field(default_factory=dict)
     """Passed to its chat template, such as Qwen3's `enable_thinking`."""
     cache: bool = True
-    """Keep its verdicts on disk, and never ask the same thing twice."""
+    """Keep its verdicts on disk, for the rest of the job and for `--reuse`."""
 
     @field_validator("scale")
     @classmethod

@@ -1,20 +1,49 @@
 """An engine that generates only what the sample cache lacks, and starts only if something is."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import asdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, dataclass
 
 import numpy as np
 
+from divsearch.clients.judge.cache import judging_job
 from divsearch.core.console import say
+from divsearch.core.errors import UsageError
 from divsearch.core.rollout import Completion
 from divsearch.core.sampling import Sampling
 from divsearch.core.seeds import content_hash
 from divsearch.engines.engine import Engine, OnReply, Request
 from divsearch.evaluation.generation import Generation
-from divsearch.store.sample_cache import SampleCache
+from divsearch.store.sample_cache import SampleCache, discard_caches, samples_folder
 
 NO_ROOM = Completion(text="", truncated=True, too_long=True, tokens=(), log_probs_T=np.empty(0))
+
+
+@dataclass(frozen=True)
+class Job:
+    """One command's work. A server's weights cannot be seen, so its replies serve only that."""
+
+    name: str
+    """The start of the names of its own caches, which last until it is done."""
+    fresh: bool
+    reuse: bool
+
+
+def check_cache_flags(*, fresh: bool, reuse: bool) -> None:
+    if fresh and reuse:
+        raise UsageError("--fresh ignores the caches and --reuse reads them.", "Pass one of them.")
+
+
+@contextmanager
+def running_job(work: object, *, fresh: bool, reuse: bool) -> Iterator[Job]:
+    """`work` is JSON that is equal when the command is given again, to finish it."""
+    name = content_hash([str(samples_folder().resolve()), work])[:16]
+    job = Job(f"unfinished-{name}", fresh, reuse)
+    if fresh:
+        discard_caches(job.name)
+    with judging_job(name, restart=fresh, reuse=reuse):
+        yield job
+    discard_caches(job.name)
 
 
 class HeldEngine(ExitStack):
@@ -44,9 +73,10 @@ class HeldEngine(ExitStack):
 class CachingEngine(ExitStack):
     """A reply is known by the weights, the sampling, the prompt and its own seed."""
 
-    def __init__(self, generation: Generation, held: HeldEngine, *, fresh: bool) -> None:
+    def __init__(self, generation: Generation, held: HeldEngine, job: Job) -> None:
         super().__init__()
-        self._generation, self._held, self._fresh = generation, held, fresh
+        self._generation, self._held, self._job = generation, held, job
+        self._is_unseen = generation.engine["name"] == "openai" and not job.reuse
         self.callback(held.release)
         self._caches: dict[str, SampleCache] = {}
         self._reused = 0
@@ -55,7 +85,7 @@ class CachingEngine(ExitStack):
     def generate(
         self, requests: Sequence[Request], sampling: Sampling, on_reply: OnReply | None = None
     ) -> list[list[Completion]]:
-        cache = self._cache(sampling)
+        caches = self._caches_for(sampling)
         replies: dict[int, Completion] = {}
         missing: list[tuple[int, str]] = []
         wanted = []
@@ -67,7 +97,7 @@ class CachingEngine(ExitStack):
             prompt, seeds = content_hash([asdict(message) for message in request.messages]), []
             for seed in request.seeds:
                 index, key = len(replies) + len(missing), f"{prompt[:32]}-{seed:x}"
-                if not self._fresh and (reply := cache.get(key)):
+                if not self._job.fresh and (reply := caches[0].get(key)):
                     replies[index] = reply
                 else:
                     missing.append((index, key))
@@ -82,7 +112,8 @@ class CachingEngine(ExitStack):
         def keep(position: int, reply: Completion) -> None:
             index, key = missing[position]
             if not (reply.error or reply.too_long):
-                cache.put(key, reply)
+                for cache in caches:
+                    cache.put(key, reply)
             if on_reply:
                 on_reply(index, reply)
 
@@ -95,12 +126,15 @@ class CachingEngine(ExitStack):
 
     def report_reuse(self) -> None:
         if self._reused:
-            unseen = " A server's weights cannot be seen: if they have changed, pass --fresh."
-            is_served = self._generation.engine["name"] == "openai"
-            say(f"Reused {self._reused:,} replies from the sample cache.{unseen * is_served}")
+            earlier = "the unfinished attempt at this job. --fresh starts it anew"
+            source = earlier if self._is_unseen else "the sample cache"
+            say(f"Reused {self._reused:,} replies from {source}.")
 
-    def _cache(self, sampling: Sampling) -> SampleCache:
-        name = content_hash([self._fingerprint, sampling.model_dump(mode="json")])[:32]
-        if name not in self._caches:
-            self._caches[name] = self.enter_context(SampleCache(name))
-        return self._caches[name]
+    def _caches_for(self, sampling: Sampling) -> list[SampleCache]:
+        """All are written, and the first is read."""
+        shared = content_hash([self._fingerprint, sampling.model_dump(mode="json")])[:32]
+        names = [f"{self._job.name}-{shared}", shared] if self._is_unseen else [shared]
+        for name in names:
+            if name not in self._caches:
+                self._caches[name] = self.enter_context(SampleCache(name))
+        return [self._caches[name] for name in names]

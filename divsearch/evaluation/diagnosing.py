@@ -17,6 +17,7 @@ from divsearch.evaluation.metrics import (
     REWARD_DIVERSITY,
 )
 from divsearch.search import diagnosis
+from divsearch.search.intervals import open_span
 
 # Our own rules of thumb, for rewards between 0 and 1.
 CLEAR_GAIN, NO_GAIN = 0.02, 0.005
@@ -49,10 +50,7 @@ def _measure(
     if not (count := int((~np.isnan(values_P)).sum())):
         lack = "components that vary" if name == "collinearity" else "answers that could be read"
         return Measured.undefined(f"no problem has two {lack}")
-    # These have no fixed top, so it is taken to be a step above the highest seen.
-    span = (
-        (-1.0, 1.0) if name == "collinearity" else (0.0, float(np.floor(np.nanmax(values_P))) + 1)
-    )
+    span = (-1.0, 1.0) if name == "collinearity" else open_span(values_P)
     measured = Measured.of(values_P, pools, is_share=False, span=span)
     if count < len(pools):
         measured.figures["problems"] = count

@@ -12,7 +12,7 @@ from divsearch.core.embedder import Embedder
 from divsearch.core.errors import UsageError
 from divsearch.core.seeds import content_hash
 from divsearch.core.task import Task
-from divsearch.evaluation.caching import HeldEngine
+from divsearch.evaluation.caching import HeldEngine, check_cache_flags, running_job
 from divsearch.evaluation.generation import Generation
 from divsearch.evaluation.plan import EvalPlan, make_plan
 from divsearch.evaluation.request import EvalRequest
@@ -60,11 +60,13 @@ def evaluate(
     trust_code: bool = False,
     overwrite: bool = False,
     fresh: bool = False,
+    reuse: bool = False,
 ) -> Any:
     """Evaluates each run or model on each data set, and returns `result.json`, or a list of them.
 
     The arguments are the command's flags; `options` holds the keys of `--set`.
     """
+    check_cache_flags(fresh=fresh, reuse=reuse)
     ks = [k] if isinstance(k, int) else k
     metrics = metrics or (Suite.named(suite).metrics if suite else None)
     conventions = {"task.system_prompt": system_prompt, "task.answer_tag": answer_tag}
@@ -79,7 +81,6 @@ def evaluate(
         ids=Path(ids) if ids else None,
         plugins=plugins,
         trust_code=trust_code,
-        fresh=fresh,
     )
     if completions and request.engine != "local":
         raise UsageError(
@@ -102,12 +103,16 @@ def evaluate(
     with ExitStack() as claims:
         folders = _destinations(plans, Path(out) if out else None, overwrite, claims)
         plans = _with_loaded_scorers(plans, trust_code=trust_code)
-        trained = {id(each): _training_data(request, each, trained_on) for each in subjects}
+        trained = {each.model: _training_data(request, each, trained_on) for each in subjects}
+        work = [plan.work() for plan in plans]
+        job = claims.enter_context(running_job(work, fresh=fresh, reuse=reuse))
         outcomes = []
         with HeldEngine() as held:
             for plan, folder, following in zip(plans, folders, [*plans[1:], None], strict=True):
-                held.is_needed_again = following is not None and following.subject is plan.subject
-                outcomes.append(run_evaluation(plan, folder, held, trained[id(plan.subject)]))
+                held.is_needed_again = following is not None and following.subject == plan.subject
+                outcomes.append(
+                    run_evaluation(plan, folder, job, held, trained[plan.subject.model])
+                )
         results = [result for result, _ in outcomes]
         if suite:
             results = _stored_with_means(suite, results)
@@ -160,7 +165,7 @@ def _check_models_differ(plans: Sequence[EvalPlan]) -> None:
             first = first_of.setdefault(name, plan.subject)
             if first.model != plan.subject.model:
                 raise UsageError(
-                    f"{first.label} and {plan.subject.label} would both be the server's '{name}'.",
+                    f"{first.model} and {plan.subject.model} would both be the server's '{name}'.",
                     "Evaluate one at a time, or serve each run under its folder's name.",
                 )
 
@@ -194,7 +199,8 @@ def _destinations(
     """`out`, or a folder in it for each of several. Without it, a repeat gets a new number."""
     folders = []
     for plan in plans:
-        run, on = plan.subject.run, f"{plan.data.path.resolve().name}-{plan.options.split}"
+        run = None if plan.subject.stand_in else plan.subject.run
+        on = f"{plan.data.path.resolve().name}-{plan.options.split}"
         name = f"{on}-{content_hash(describe_plan(plan))[:8]}"
         if out:
             folder = out if len(plans) == 1 else out / f"{plan.subject.label}-{name}"

@@ -5,7 +5,7 @@ Imports are local, so that no engine waits for another's libraries.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from divsearch.core.console import say, warn
+from divsearch.core.errors import DivsearchError, UsageError
 from divsearch.core.extras import VLLM, installed_version
 from divsearch.core.messages import Message
 from divsearch.core.options import Options
@@ -21,6 +22,7 @@ from divsearch.core.sampling import Sampling
 from divsearch.core.task import Task
 from divsearch.engines.engine import Engine
 from divsearch.engines.options import OpenAIOptions, VllmOptions
+from divsearch.evaluation.identity import is_named_after, weights_fingerprint
 from divsearch.evaluation.subjects import Subject
 from divsearch.models.fingerprints import folder_fingerprint
 from divsearch.models.options import EngineOptions, WarmupOptions
@@ -74,6 +76,8 @@ class Generation:
     """JSON that differs whenever the same request might get another reply."""
     has_room: Callable[[Sequence[Message]], bool]
     """Whether a prompt and a reply fit the model's context, as far as that is known."""
+    stand_in: str | None = None
+    """The server's model, if a run was named and this is not seen to be its model."""
 
 
 def plan_generation(work: Workload, options: Options) -> Generation:
@@ -157,7 +161,8 @@ def _on_server(work: Workload, options: OpenAIOptions) -> Generation:
     check_pictures(work.problems)
     default = default_max_tokens(work.answers, read_card(work.model))
     sampling = work.sampling.model_copy(update={"max_tokens": work.sampling.max_tokens or default})
-    client = ChatClient(options, _served_name(work, options))
+    name, is_asked_for = _served_name(work, options)
+    client = ChatClient(options, name)
     client.check(sampling)
     say(f"Server: {options.base_url}, with the model '{client.model}'.")
     return Generation(
@@ -171,19 +176,37 @@ def _on_server(work: Workload, options: OpenAIOptions) -> Generation:
             *map(folder_fingerprint, (work.model, client.model)),
         ],
         has_room=lambda _: True,
+        stand_in=None if is_asked_for else name,
     )
 
 
-def _served_name(work: Workload, options: OpenAIOptions) -> str:
+def _served_name(work: Workload, options: OpenAIOptions) -> tuple[str, bool]:
+    """The server's model, and whether its results belong to what the user named."""
     from divsearch.clients.endpoint import Endpoint
 
-    subject = work.subject
-    if options.model or subject.run is None:
-        return options.model or work.model
-    name = Endpoint(options).pick_model([subject.label, work.model, str(subject.run.model)])
-    if subject.label not in Path(name).parts:
-        warn(f"the server's only model, '{name}', is taken to be the run {subject.label}.")
-    return name
+    subject, endpoint = work.subject, Endpoint(options)
+    if subject.run is None:
+        return options.model or work.model, True
+    roots: dict[str, str | None] = {}
+    with suppress(DivsearchError):  # With engine.model, a server need not list its models.
+        roots = endpoint.listed_models()
+    own = weights_fingerprint(work.model)
+
+    def is_the_run(name: str) -> bool:
+        """By its weights, if the server gives a folder that is here. Otherwise by its name."""
+        places = [place for place in (roots.get(name), name) if place]
+        if seen := next(filter(None, map(weights_fingerprint, places)), None):
+            return seen == own
+        return any(is_named_after(place, subject.label) for place in places)
+
+    name = endpoint.pick_model(list(filter(is_the_run, roots)))
+    if not (is_seen := is_the_run(name)):
+        warn(
+            f"the server's model '{name}' is not seen to be the run {subject.label}, so the "
+            "result goes under its own name. To have it count as the run's, serve "
+            f"{work.model} with the name {subject.label}."
+        )
+    return name, is_seen
 
 
 def _open(
@@ -192,9 +215,9 @@ def _open(
     from divsearch.models.opening import open_model
 
     if not has_adapter and (unmerged := Path(work.model, UNMERGED_ADAPTER)).is_dir():
-        warn(
-            f"{unmerged} is not applied, so this may be the untrained model. Name that folder as "
-            "the model to apply it."
+        raise UsageError(
+            f"{work.model} holds the untrained weights, and what was learned is in {unmerged}.",
+            "Name that folder as the model.",
         )
     warmup = work.warmup.covering(work.answers)
     source = open_model(work.model, work.data, work.task, warmup, trust_code=work.trust_code)

@@ -13,10 +13,18 @@ from divsearch.store.sources.files import row_suffix
 from divsearch.store.sources.json_values import read_json
 
 LINE_FORM = 'Write each line like {"id": "0", "completion": "..."}.'
+OUR_FIELDS = {"sample", "status", "answers"}
+"""They mark a line of samples.jsonl. In another file, `answers` may be the gold."""
 
 
-def read_completions(path: Path, known: Collection[str], where: str) -> dict[str, list[Completion]]:
-    """Each named problem's completions, in file order. `known` holds the ids of `where`."""
+def read_completions(
+    path: Path, known: Collection[str], where: str
+) -> tuple[dict[str, list[Completion]], int | None]:
+    """Each named problem's completions in file order, and m if an evaluation wrote the file.
+
+    `known` holds the ids of `where`.
+    """
+    counts: set[int] = set()
     completions: dict[str, list[Completion]] = {}
     is_json = row_suffix(path.name) in (".json", ".json.gz")
     lines = read_json(path, ["completion", "id"]) if is_json else read_json_lines(path)
@@ -43,6 +51,18 @@ def read_completions(path: Path, known: Collection[str], where: str) -> dict[str
         if len(said.text) > limits.REPLY_CHARACTERS:
             what = f"The completion in {place}"
             raise limits.too_large(what, limits.REPLY_CHARACTERS, "characters", "Shorten it.")
+        if line.keys() >= OUR_FIELDS and isinstance(line["answers"], list):
+            if "candidate" in line:
+                raise UsageError(
+                    f"{place} is a candidate of a search, and not an independent reply.",
+                    "Run that search's command again, which replays it from the sample cache.",
+                )
+            counts.add(len(line["answers"]))
+            if len(counts) > 1:
+                raise UsageError(
+                    f"{place} has {len(line['answers'])} answers, unlike the lines before it.",
+                    "Score each evaluation's samples apart.",
+                )
         problem_id = str(line["id"])
         _check_known(problem_id, known, place, where)
         is_cut = line.get("truncated") is True
@@ -50,7 +70,7 @@ def read_completions(path: Path, known: Collection[str], where: str) -> dict[str
         completions.setdefault(problem_id, []).append(completion)
     if not completions:
         raise UsageError(f"{path} holds no completions.", LINE_FORM)
-    return completions
+    return completions, min(counts, default=None)
 
 
 def read_ids(path: Path, known: Collection[str], where: str) -> set[str]:

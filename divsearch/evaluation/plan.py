@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 from divsearch.core.console import say
 from divsearch.core.embedder import Embedder
@@ -56,7 +57,13 @@ class SearchPlan:
     """Independent rollouts of each problem. None for every line of a file, or if none is needed."""
     replies: Generation | Mapping[str, Sequence[Completion]]
     """How to make them, or each problem's own."""
-    fresh: bool
+
+    def work(self) -> object:
+        """What makes this the same job, though its grader or its connection has been fixed."""
+        ids = [question.problem.id for question in self.questions]
+        names = [metric.name for metric in self.metrics]
+        subject = [self.subject.model, str(self.subject.completions)]
+        return [*subject, self.task.name, ids, names, self.samples, self.options.seed]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +80,11 @@ def make_plan(request: EvalRequest, subject: Subject, data: DataFolder) -> EvalP
     registry = request.registry(subject, data)
     settings = resolve_settings(request, subject, data.task_spec["name"], registry)
     task = data.task(registry, section(settings.sections, "task"))
-    problems, stored = _problems(request, subject, data, task, settings.options)
+    problems, stored, answers = _problems(request, subject, data, task, settings.options)
+    if answers:
+        settings = replace(
+            settings, options=settings.options.model_copy(update={"answers": answers})
+        )
     diagnostics = named_diagnostics(settings.options.metrics)
     embedder = pick_embedder(settings, subject, diagnostics, registry)
     search = plan_search(request, subject, registry, settings, task, problems, stored, data)
@@ -139,6 +150,8 @@ def plan_search(
             trust_code=request.trust_code,
         )
         replies = plan_generation(work, engine)
+        if replies.stand_in:
+            subject = replace(subject, label=Path(replies.stand_in).name, stand_in=replies.stand_in)
     return SearchPlan(
         subject=subject,
         task=task,
@@ -149,7 +162,6 @@ def plan_search(
         verifier=verifier,
         samples=samples,
         replies=replies,
-        fresh=request.fresh,
     )
 
 
@@ -175,8 +187,8 @@ def _check_metrics(
 
 def _problems(
     request: EvalRequest, subject: Subject, data: DataFolder, task: Task, options: EvalOptions
-) -> tuple[list[Problem], dict[str, list[Completion]]]:
-    """The problems to evaluate, with their completions if those come from a file."""
+) -> tuple[list[Problem], dict[str, list[Completion]], int | None]:
+    """The problems to evaluate, with any completions from a file, and the m that it records."""
     problems = list(map(task.for_evaluation, data.problems(options.split, task)))
     known, where = (
         dict.fromkeys(p.id for p in problems),
@@ -186,9 +198,15 @@ def _problems(
         wanted = read_ids(request.ids, known, where)
         problems = [problem for problem in problems if problem.id in wanted]
     if subject.completions is None:
-        return first_problems(problems, options.limit), {}
+        return first_problems(problems, options.limit), {}, None
 
-    stored = read_completions(subject.completions, known, where)
+    stored, answers = read_completions(subject.completions, known, where)
+    if answers and request.flags.get("answers", answers) != answers:
+        raise UsageError(
+            f"--answers is {options.answers}, and each reply in {subject.completions} was asked "
+            f"for {answers}.",
+            "Leave --answers out.",
+        )
     problems = first_problems([p for p in problems if p.id in stored], options.limit)
     if not problems:
         raise UsageError(f"{subject.completions} has none of the problems of --ids.", "Check both.")
@@ -200,7 +218,7 @@ def _problems(
                 "Lower --n, or leave it out to use every line.",
             )
     say(f"Scoring {len(problems)} of the {len(known)} problems in {where}.")
-    return problems, {problem.id: stored[problem.id][: options.n] for problem in problems}
+    return problems, {problem.id: stored[problem.id][: options.n] for problem in problems}, answers
 
 
 def _beyond_the_pool(

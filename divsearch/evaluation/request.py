@@ -44,7 +44,6 @@ class EvalRequest:
     ids: Path | None = None
     plugins: Sequence[str | Path]
     trust_code: bool
-    fresh: bool
 
     @staticmethod
     def of(

@@ -17,7 +17,7 @@ from divsearch.evaluation.benchmarks import (
     unscored_means,
     with_benchmark_scores,
 )
-from divsearch.evaluation.caching import HeldEngine
+from divsearch.evaluation.caching import HeldEngine, Job
 from divsearch.evaluation.diagnosing import diagnose, verdict
 from divsearch.evaluation.failures import covering, first_failure, too_many_failed, with_failures
 from divsearch.evaluation.generation import Generation
@@ -37,12 +37,15 @@ from divsearch.store.run_identity import experiment_hash
 
 def describe_plan(plan: EvalPlan) -> dict[str, Any]:
     """What was evaluated, and how."""
-    subject, config = plan.subject, plan.subject.config
+    subject = plan.subject
+    config, model = (
+        (None, subject.stand_in) if subject.stand_in else (subject.config, subject.model)
+    )
     generation = plan.replies if isinstance(plan.replies, Generation) else None
     return {
         "label": subject.label,
-        "model": subject.model,
-        "fingerprint": weights_fingerprint(subject.model),
+        "model": model,
+        "fingerprint": weights_fingerprint(model),
         "completions": subject.completions and str(subject.completions),
         "run": config
         and {
@@ -70,12 +73,12 @@ def describe_plan(plan: EvalPlan) -> dict[str, Any]:
 
 
 def run_evaluation(
-    plan: EvalPlan, folder: Path, held: HeldEngine, trained: TrainedOn | None
+    plan: EvalPlan, folder: Path, job: Job, held: HeldEngine, trained: TrainedOn | None
 ) -> tuple[dict[str, Any], DivsearchError | None]:
     """The result, and the error to end on if too many rollouts failed for it to have figures."""
     problems = [question.problem for question in plan.questions]
     overlap = trained and find_overlap(trained, plan.task, problems)
-    batches = make_batches(plan, held=held)
+    batches = make_batches(plan, job, held=held)
     source, main = next(iter(batches.items()))
     described = (
         diagnose(main.pools, plan.diagnostics, plan.embedder) if source == INDEPENDENT else {}

@@ -10,7 +10,7 @@ from divsearch.core.sampling import Sampling
 from divsearch.core.seeds import derive_seed
 from divsearch.engines.engine import Engine
 from divsearch.evaluation.batches import Batch, Candidates, GreedyBatch
-from divsearch.evaluation.caching import CachingEngine, HeldEngine
+from divsearch.evaluation.caching import CachingEngine, HeldEngine, Job
 from divsearch.evaluation.exploring import explore
 from divsearch.evaluation.failures import first_failure, too_many_failed
 from divsearch.evaluation.generation import Generation
@@ -22,13 +22,13 @@ Replies = Sequence[Sequence[Completion]]
 
 
 def make_batches(
-    plan: SearchPlan, *, graded: bool = True, held: HeldEngine | None = None
+    plan: SearchPlan, job: Job, *, graded: bool = True, held: HeldEngine | None = None
 ) -> dict[str, Batch]:
     """By `Metric.source`, with the independent samples first if there are any."""
     generation = plan.replies if isinstance(plan.replies, Generation) else None
     sampled: Mapping[str, Replies]
     if isinstance(plan.replies, Generation):
-        with CachingEngine(plan.replies, held or HeldEngine(), fresh=plan.fresh) as engine:
+        with CachingEngine(plan.replies, held or HeldEngine(), job) as engine:
             sampled = _sample(plan, plan.replies, engine)
             explored = _explore(plan, plan.replies, engine)
             engine.report_reuse()

@@ -17,6 +17,8 @@ class Subject:
     completions: Path | None = None
     run: RunFolder | None = None
     config: RunConfig | None = None
+    stand_in: str | None = None
+    """A server's model that is asked as the run was trained, and is not seen to be the run's."""
 
     @staticmethod
     def named(name: str) -> "Subject":

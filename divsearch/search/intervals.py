@@ -111,6 +111,11 @@ def _paired_interval(gaps_P: Floats, clusters_P: Ints, widest: float) -> Interva
     return Interval(mean, mean - below, mean + margin(gained[1], lost[0], widest - mean), "mover")
 
 
+def open_span(values: Floats) -> Span:
+    """For a count or a distance. It has no fixed top, so that is put a step above the highest."""
+    return 0.0, float(np.floor(np.nanmax(values))) + 1
+
+
 def _span(values: Floats) -> Span:
     """Scores run from 0 to 1. Those that plainly do not are taken to run as far as was seen."""
     least, most = float(values.min()), float(values.max())

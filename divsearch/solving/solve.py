@@ -12,6 +12,7 @@ from divsearch.core.errors import UsageError
 from divsearch.core.problem import Problem
 from divsearch.core.search_strategy import VerifiedSearch
 from divsearch.core.task import Task
+from divsearch.evaluation.caching import check_cache_flags, running_job
 from divsearch.evaluation.failures import first_failure, too_many_failed
 from divsearch.evaluation.metrics import Metric, named_diagnostics, resolve_metrics
 from divsearch.evaluation.plan import plan_search
@@ -49,11 +50,13 @@ def solve(
     trust_code: bool = False,
     overwrite: bool = False,
     fresh: bool = False,
+    reuse: bool = False,
 ) -> list[dict[str, Any]]:
     """Each problem's chosen answer and its alternatives, as they are written to `out`.
 
     The arguments are the command's flags; `options` holds the keys of `--set`.
     """
+    check_cache_flags(fresh=fresh, reuse=reuse)
     source = RowFile(*local_path(input))
     if out is not None:
         _check_out(Path(out), source.path, overwrite)
@@ -66,7 +69,6 @@ def solve(
         recipe=Recipe.load(recipe),
         plugins=plugins,
         trust_code=trust_code,
-        fresh=fresh,
     )
     (subject,) = request.subjects([str(model)] if model else [])
     spec, data = _task_spec(task, subject)
@@ -85,8 +87,9 @@ def solve(
         built.load(trust_code=trust_code)
     if plan.verifier:
         plan.verifier.load(trust_code=trust_code)
-    batch = make_batches(plan, graded=graded)[metric.source]
-    flag_trouble(batch)
+    with running_job(plan.work(), fresh=fresh, reuse=reuse) as job:
+        batch = make_batches(plan, job, graded=graded)[metric.source]
+        flag_trouble(batch)
     if reason := too_many_failed(batch.counts()):
         warn(f"{reason}. {first_failure(batch.attempts)}.")
     pairs = zip(batch.attempts, batch.pools, strict=True)

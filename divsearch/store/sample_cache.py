@@ -20,6 +20,11 @@ def samples_folder() -> Path:
     return home() / ".divsearch" / f"samples-{FORMAT}"
 
 
+def discard_caches(prefix: str) -> None:
+    for path in samples_folder().glob(f"{prefix}-*.txt"):
+        path.unlink(missing_ok=True)
+
+
 class SampleCache:
     """One model's replies under one sampling, as lines of `KEY JSON` that are only ever added.
 

@@ -5,9 +5,11 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+from divsearch.clients.judge.cache import judging_job
 from divsearch.core.console import Progress, say, showing, warn
 from divsearch.core.errors import UsageError
 from divsearch.core.secrets import conceal
+from divsearch.core.seeds import content_hash
 from divsearch.evaluation.trained_on import keep_fingerprints
 from divsearch.models.starter.card import STARTER
 from divsearch.registry.settings import as_tree, given
@@ -96,7 +98,8 @@ def train(
             say(f"{run.path} has already taken its {plan.train.steps} steps.")
         else:
             start = steps_taken(run, plan) if resumed else 0
-            with _trainer(plan) as trainer:
+            job = content_hash(str(run.path.resolve()))[:16]
+            with judging_job(job, restart=not resumed), _trainer(plan) as trainer:
                 # Only now that the request has passed every check is an earlier run replaced.
                 if not resumed:
                     with run.creating(plan.config, plan.plugin_files) as draft:

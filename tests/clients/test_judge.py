@@ -7,7 +7,7 @@ import pytest
 
 import divsearch
 from divsearch import Judge, JudgeCase, JudgeOptions, NotScored
-from divsearch.clients.judge.cache import FILE
+from divsearch.clients.judge.cache import FILE, VARIABLE, judging_job
 from divsearch.clients.judge.rubric import rating_prompt, read_ratings
 from tests.support.servers import chat, in_turn, rated_answer, refusal
 
@@ -20,6 +20,8 @@ CASE = JudgeCase("Hello.", "Hi.")
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("DIVSEARCH_CACHE", str(tmp_path / "cache"))
+    with judging_job("test", restart=True):
+        yield
 
 
 def rate(server, *cases, rubric=RUBRIC, **options):
@@ -101,6 +103,12 @@ def test_the_same_question_is_asked_once_and_any_change_asks_again(server):
     for key, value in changes.items():
         rate(server, **{key: value})
     assert len(server.calls) == 1 + 3 + 1 + len(changes)
+
+
+def test_outside_a_job_no_verdict_is_reused(server, monkeypatch):
+    monkeypatch.delenv(VARIABLE)
+    server.script = in_turn(chat(GOOD), chat('{"clear": 1, "kind": 1}'))
+    assert rate(server) != rate(server)
 
 
 def test_an_unusable_reply_gets_a_reminder_and_its_answer_is_cached(server):

@@ -92,16 +92,19 @@ def test_usage_is_the_servers_count_or_nothing(server, evaluate):
 
 def test_a_failed_request_is_no_zero_nor_becomes_one_when_scored_again(server, evaluate, letters):
     server.script = for_samples(lambda c: refusal(500) if c.body["seed"] % 4 == 0 else chat("abc"))
-    result = evaluate(n=8, k=[1, 8])
+    with pytest.raises(divsearch.DivsearchError, match="HTTP 500"):
+        evaluate(n=8, k=[1, 8], out="first")
+    with pytest.raises(divsearch.DivsearchError, match="HTTP 500"):
+        divsearch.evaluate(completions="first/samples.jsonl", data=letters, out="again")
+    result, again = (json.loads(Path(f, "result.json").read_text()) for f in ("first", "again"))
     failed = [line for line in samples(result) if line["status"] == "failed"]
     assert 0 < len(failed) == result["counts"]["failed"]
     assert (failed[0]["completion"], failed[0]["scores"]) == (None, None)
-    assert "HTTP 500" in failed[0]["error"]
-    metrics = result["metrics"]
-    assert (metrics["pass@1"]["value"], metrics["pass@1"]["tokens"]) == (1, 5)
-    assert metrics["pass@8"]["value"] is None
-    again = divsearch.evaluate(completions=Path(result["path"], "samples.jsonl"), data=letters)
-    assert (again["counts"], again["metrics"]["pass@1"]["value"]) == (result["counts"], 1)
+    assert (result["metrics"]["pass@1"]["value"], result["metrics"]["pass@1"]["tokens"]) == (
+        None,
+        5,
+    )
+    assert (again["counts"], again["metrics"]["pass@1"]["value"]) == (result["counts"], None)
 
 
 def test_a_server_that_dies_gives_status_1_and_what_it_wrote_is_kept(server, command, cli):
@@ -123,10 +126,10 @@ def test_the_key_is_sent_and_neither_stored_nor_printed(server, command, cli, mo
     server.script = for_samples(
         lambda c: refusal(500, c.headers["Authorization"]) if c.body["seed"] % 2 else by_seed(c)
     )
-    done = cli(*command, "--n=4", "--json", "--out=e", "--set=engine.api_key_env=MINE")
+    done = cli(*command, "--n=4", "--out=e", "--set=engine.api_key_env=MINE", status=1)
     everything = done.output + "".join(path.read_text() for path in Path("e").iterdir())
     assert "Bearer [key]" in everything and KEY not in everything
-    assert json.loads(done.stdout)["engine"]["api_key_env"] == "MINE"
+    assert json.loads(Path("e/result.json").read_text())["engine"]["api_key_env"] == "MINE"
 
 
 @pytest.mark.parametrize(
@@ -197,14 +200,14 @@ def test_a_run_is_asked_as_it_trained(server, letters, tiny_llama, cli):
     command = ["eval", run, f"--base-url={server.url}", "--k=3", "--json"]
     done = cli(*command)
     result = json.loads(done.stdout)
-    assert "'served', is taken to be the run" in done.stderr
+    assert "'served' is not seen to be the run" in done.stderr
     assert (result["answers"], result["task"]["weights"]) == (3, [1, 3])
     assert result["engine"]["api_key_env"] is None
-    assert Path(result["path"]).parent == run / "evals"
     sent = server.samples[0].body
     assert (sent["temperature"], sent["max_tokens"]) == (0.7, 8)
     server.models = ["base", run.name]
-    assert json.loads(cli(*command).stdout)["engine"]["model"] == run.name
+    result = json.loads(cli(*command).stdout)
+    assert (result["engine"]["model"], Path(result["path"]).parent) == (run.name, run / "evals")
     assert divsearch.evaluate(run, k=1)["engine"]["threads"] == 1
 
 

@@ -68,10 +68,10 @@ def test_an_adapter_takes_the_smallest_slot_that_holds_it():
     assert Adapter.open("lora").slot_rank == 32
 
 
-def test_a_model_beside_an_unmerged_adapter_gets_a_warning(cli, letters):
+def test_a_model_beside_an_unmerged_adapter_is_refused(cli, letters):
     """User report 25."""
     from tests.support.tiny_models import save_tiny_model
 
     (save_tiny_model(Path("merged")) / "lora_adapter").mkdir()
     flags = [f"--data={letters}", "--k=1", "--set=sampling.max_tokens=1"]
-    assert "may be the untrained model" in cli("eval", "merged", *flags).stderr
+    assert "untrained weights" in cli("eval", "merged", *flags, status=2).stderr

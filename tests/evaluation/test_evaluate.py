@@ -40,7 +40,7 @@ def test_stored_completions_give_the_figures_worked_out_by_hand(score):
     )
     assert (result["format"], result["problems"], result["ceiling"]) == (1, 2, 0.75)
     assert result["counts"] == {"solved": 3, "wrong": 1, "unparsed": 1, "truncated": 0, "failed": 0}
-    assert result["metrics"]["pass@1"]["method"] == "wilson"
+    assert result["metrics"]["pass@1"]["method"] == "clopper-pearson"
     assert result["baseline"]["best@2"] > result["baseline"]["best@1"] > 0
     assert json.loads(Path(result["path"], "result.json").read_text()) == result
     lines = json_lines(Path(result["path"], "samples.jsonl"))
@@ -124,21 +124,34 @@ def test_an_evaluation_never_replaces_another_unasked(score):
     assert score([("0", LAVA)], out=first["path"], overwrite=True)["metrics"] == second["metrics"]
 
 
-def test_a_shortfall_from_failures_is_undefined_and_not_a_score(letters, cli):
+def test_a_failure_is_stored_as_one_and_not_as_a_score(letters, cli):
     """User reports 4 and 20."""
     write_json_lines("c.jsonl", [{"id": "test-0", "completion": text} for text in "abcdefgh"])
     command = ["eval", "--completions=c.jsonl", f"--data={letters}", "--k=1,8"]
-    result = json.loads(cli(*command, "--set=task.fail_one_in=2", "--json").stdout)
-    assert 0 < result["counts"]["failed"] < 8
-    assert (values(result)["pass@1"], values(result)["pass@8"]) == (1, None)
-    failed = [
-        s for s in json_lines(Path(result["path"], "samples.jsonl")) if s["status"] == "failed"
-    ]
+    cli(*command, "--set=task.fail_one_in=2", "--out=e", status=1)
+    failed = [s for s in json_lines("e/samples.jsonl") if s["status"] == "failed"]
+    assert 0 < len(failed) < 8
     assert failed[0]["scores"] is None and "choked" in failed[0]["error"]
-    assert "pass@8 is undefined" in cli(*command, "--set=task.fail_one_in=2").stdout
     assert (
         "No rollout could be scored" in cli(*command, "--set=task.fail_one_in=1", status=1).stderr
     )
+
+
+def test_samples_say_how_many_answers_they_hold(score):
+    first = score([("0", f"<route_1>{LAVA}</route_1><route_3>{GOLD}</route_3>")], answers=3)
+    samples = Path(first["path"], "samples.jsonl")
+    assert divsearch.evaluate(completions=samples)["metrics"] == first["metrics"]
+    with pytest.raises(divsearch.UsageError, match="was asked for 3"):
+        divsearch.evaluate(completions=samples, answers=1)
+    (line,) = json_lines(samples)
+    for lines, message in (
+        ([line, line | {"answers": [None]}], "line 2, has 1 answers"),
+        ([line | {"candidate": 0}], "candidate of a search"),
+    ):
+        with pytest.raises(divsearch.UsageError, match=message):
+            divsearch.evaluate(completions=write_json_lines("other.jsonl", lines))
+    with_gold = write_json_lines("gold.jsonl", [{"id": 0, "completion": GOLD, "answers": [1, 2]}])
+    assert divsearch.evaluate(completions=with_gold)["answers"] == 1
 
 
 def test_selecting_on_gold_is_labelled_oracle(letters):
@@ -172,7 +185,7 @@ def test_a_run_is_evaluated_as_it_trained_and_its_samples_score_again(letters, t
     assert result["tokens"] == sum(line["tokens"] for line in lines)
     assert result["metrics"]["best@30"]["tokens"] == result["tokens"] / 4
     assert values(result)["best@1"] == pytest.approx(np.mean([line["scores"][0] for line in lines]))
-    again = divsearch.evaluate(completions=samples, answers=3, data=letters)
+    again = divsearch.evaluate(completions=samples, data=letters)
     assert (values(again), again["counts"]) == (values(result), result["counts"])
     assert values(divsearch.evaluate()) == values(result) != values(divsearch.evaluate(seed=1))
 

@@ -1,7 +1,9 @@
 """User report 24."""
 
+import json
 import os
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -9,8 +11,8 @@ from safetensors.torch import load_file, save_file
 
 import divsearch
 from divsearch.engines.local.engine import LocalEngine
-from tests.support.fixtures import json_lines
-from tests.support.servers import by_seed, refusal
+from tests.support.fixtures import json_lines, write_json_lines
+from tests.support.servers import by_seed, chat, refusal
 
 
 def completions(result):
@@ -38,10 +40,37 @@ def test_after_7_of_16_samples_exactly_9_are_requested(served, server):
     server.script = by_seed
     texts, requests = served()
     assert (len(set(texts)), requests) == (16, 9)
-    assert served(fresh=True) == (texts, 16)
+    assert served(reuse=True) == (texts, 0)
+    assert served() == (texts, 16)
+
+
+@pytest.mark.parametrize("change", [{"fresh": True}, {"metrics": "maj@16"}])
+def test_an_unfinished_jobs_replies_serve_no_other(served, server, change):
+    server.script = lambda call: by_seed(call) if len(server.samples) <= 7 else refusal(503)
+    with pytest.raises(divsearch.DivsearchError):
+        served()
+    server.script = by_seed
+    assert served(**change)[1] == 16
+
+
+def test_new_weights_behind_an_old_name_give_new_replies(server, cli):
+    source = write_json_lines("q.jsonl", [{"question": "Where?", "answer": "Paris"}])
+    divsearch.preprocess("qa", source=source)
+    solve = ["solve", f"--input={source}", "--search=maj@1", "--out=a.jsonl", "--overwrite"]
+
+    def replies(reply, *flags):
+        server.script = lambda call: chat(reply)
+        flags = [f"--base-url={server.url}", "--json", *flags]
+        (stored,) = completions(json.loads(cli("eval", "--k=1", *flags).stdout))
+        return stored, json.loads(cli(*solve, *flags).stdout)[0]["text"]
+
+    assert replies("Rome") == ("Rome", "Rome")
+    assert replies("Paris") == replies("Oslo", "--reuse") == ("Paris", "Paris")
+    assert "Pass one of them" in cli("eval", "--fresh", "--reuse", status=2).stderr
 
 
 def test_a_new_metric_or_a_larger_n_asks_only_for_what_is_missing(served):
+    served = partial(served, reuse=True)
     texts, _ = served(n=4)
     assert served(n=4, metrics="maj@4") == (texts, 0)
     assert served(n=4, metrics="greedy,best@2") == (texts, 1)
@@ -65,15 +94,15 @@ def test_a_new_metric_or_a_larger_n_asks_only_for_what_is_missing(served):
 def test_another_sampling_model_or_prompt_reuses_nothing(served, server, change):
     served(n=2)
     server.models = ["another"] if "engine.model" in change.get("options", {}) else server.models
-    assert served(n=2, **change)[1] == 2
+    assert served(n=2, reuse=True, **change)[1] == 2
 
 
 def test_a_line_that_a_kill_cut_short_is_generated_again(served):
     texts, _ = served(n=3)
     (file,) = Path(".divsearch").glob("*/*")
     os.truncate(file, file.stat().st_size - 9)
-    assert served(n=3) == (texts, 1)
-    assert served(n=3) == (texts, 0)
+    assert served(n=3, reuse=True) == (texts, 1)
+    assert served(n=3, reuse=True) == (texts, 0)
 
 
 @pytest.fixture

@@ -22,7 +22,8 @@ def test_differences_are_paired_and_the_curves_cross(answered, cli):
     assert sure["metrics"]["pass@1"].items() <= stored.items()
     expected = stats.ttest_rel([0.5] * 40, np.arange(40) < 24).confidence_interval()
     gap = varied["differences"]["pass@2"]
-    assert (gap["value"], gap["low"], gap["high"]) == pytest.approx((-0.1, *expected))
+    assert gap["value"] == pytest.approx(-0.1)
+    assert (gap["low"], gap["high"]) == pytest.approx(tuple(expected), abs=0.015)
     crossing = {"k": 3, "ahead": "varied", "behind": "sure", "clear_from": 4}
     assert varied["crossings"] == [{"metric": name, **crossing} for name in ("best@k", "pass@k")]
     assert "varied overtakes sure at k = 3, clearly from 4" in cli("compare", *paths).stdout

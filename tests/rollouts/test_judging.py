@@ -7,6 +7,7 @@ import pytest
 
 import divsearch
 from tests.support.fixtures import BRIEF_STEPS, LETTERS, json_lines, write_json_lines
+from tests.support.runs import history, interrupt_at
 from tests.support.servers import for_samples, judging, refusal
 
 KEY = "made-up-key-0123456789"
@@ -15,15 +16,14 @@ KEY = "made-up-key-0123456789"
 @pytest.fixture
 def judge(server):
     server.script = judging(lambda answer, _: 1 + len(answer) % 5)
-    # A port may come round again, and with it another test's verdicts.
     rubric = {"digits": "it is long"}
-    return {"judge.base_url": server.url, "judge.rubric": rubric, "judge.cache": False}
+    return {"judge.base_url": server.url, "judge.rubric": rubric}
 
 
-def score(data, texts, options):
+def score(data, texts, options, **flags):
     rows = [{"id": "test-0", "completion": text} for text in texts]
     file = write_json_lines("c.jsonl", rows)
-    result = divsearch.evaluate(completions=file, data=data, k=1, options=options)
+    result = divsearch.evaluate(completions=file, data=data, k=1, options=options, **flags)
     return result, json_lines(Path(result["path"], "samples.jsonl"))
 
 
@@ -87,6 +87,35 @@ def test_a_run_keeps_its_judge_but_cannot_choose_one_for_another_user(
     assert not server.calls
     named = {"judge.base_url": server.url, "judge.api_key_env": "MINE"}
     assert divsearch.evaluate("run", k=1, options=named)["counts"]["failed"] == 0
+
+
+def test_a_verdict_is_reused_only_to_finish_a_job_or_when_asked(letters, judge, server):
+    def rated(rating, **flags):
+        server.script = judging(lambda answer, _: rating if answer == "a" else rating or 9)
+        return score(letters, ["a", "b"], judge, **flags)[1][0]["rewards"][0]["digits"]
+
+    judge["judge.scale"] = (0, 2)
+    assert [rated(1), rated(2), rated(1, reuse=True), rated(1, fresh=True)] == [0.5, 1, 1, 0.5]
+    for flags, expected in (({}, 0), ({"fresh": True}, 1)):
+        with pytest.raises(divsearch.DivsearchError, match="1 of 2"):
+            rated(0)
+        assert rated(2, **flags) == expected
+
+
+def test_a_new_run_asks_the_judge_anew(letters, judge, server, tiny_llama, monkeypatch):
+    def rewards(rating, **flags):
+        server.script = judging(lambda *_: rating)
+        options = BRIEF_STEPS | judge
+        divsearch.train(
+            "grpo", data=letters, model=tiny_llama, steps=2, out="run", options=options, **flags
+        )
+        return [line["reward/digits"] for line in history("run")]
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        interrupt_at(patch, 1)
+        rewards(1)
+    assert min(rewards(5, overwrite=True)) > 0.5
+    assert max(rewards(1, overwrite=True)) == 0
 
 
 def test_prepared_data_cannot_choose_a_judge(judge, server):

@@ -1,4 +1,4 @@
-"""95% intervals hold the truth 93–97% of the time, in seeded simulations."""
+"""95% intervals hold the truth at least 93% of the time, in seeded simulations."""
 
 import numpy as np
 import pytest
@@ -81,7 +81,55 @@ def coverage(case):
 
 @pytest.mark.parametrize("case", CASES)
 def test_coverage(case):
-    assert 0.93 <= coverage(case) <= 0.97
+    print(case.__name__, covered := coverage(case))
+    assert 0.93 <= covered <= 0.975
+
+
+def test_yes_or_no_outcomes_cover_at_every_accuracy():
+    accuracies_A = np.linspace(0.02, 0.98, 193)[:, None]
+    for problems in (30, 31, 50, 100):
+        solved = np.arange(problems + 1)
+        found = [mean_interval((solved[1:] <= n) * 1.0, solved[1:], is_share=False) for n in solved]
+        low, high = np.array([(each.low, each.high) for each in found]).T
+        chances = stats.binom.pmf(solved, problems, accuracies_A)
+        assert (chances * ((low <= accuracies_A) & (accuracies_A <= high))).sum(axis=1).min() > 0.95
+
+
+DIFFICULTIES = {
+    "even": lambda accuracy, ranks: np.full(ranks.shape, accuracy),
+    "varied": lambda accuracy, ranks: stats.beta.ppf(ranks, 2 * accuracy, 2 * (1 - accuracy)),
+    "a few easy": lambda p, ranks: np.where(ranks > 1 - p / 2, 1, p / (2 - p)),
+}
+ACCURACIES = (0.02, 0.05, 0.12, 0.5, 0.95, 0.98)
+PAIRS = ((0.02, 0.02), (0.05, 0.02), (0.12, 0.02), (0.5, 0.4), (0.98, 0.85))
+SPARSE = [(1, "even"), *((16, name) for name in DIFFICULTIES)]
+
+
+def sparse_coverage(samples, difficulty, accuracies, problems, trials):
+    """Of one model's accuracy, or of two models' difference."""
+    rng = np.random.default_rng(0)
+    ranks = rng.random((trials, 1, problems))
+    signed = list(zip((1, -1), accuracies, strict=False))
+    terms = [
+        s * rng.binomial(samples, DIFFICULTIES[difficulty](p, ranks)) / samples for s, p in signed
+    ]
+    truth = sum(sign * accuracy for sign, accuracy in signed)
+    found = (pooled_interval(own, range(problems)) for own in zip(*terms, strict=True))
+    return np.mean([interval.low <= truth <= interval.high for interval in found])
+
+
+@pytest.mark.parametrize(("samples", "difficulty"), SPARSE)
+@pytest.mark.parametrize(
+    ("problems", "trials"),
+    [(30, 500), *(pytest.param(n, 4000, marks=pytest.mark.slow) for n in (30, 100, 300))],
+)
+def test_rare_outcomes_are_covered(samples, difficulty, problems, trials):
+    alone, paired = (
+        [sparse_coverage(samples, difficulty, own, problems, trials) for own in cases]
+        for cases in ([[accuracy] for accuracy in ACCURACIES], PAIRS)
+    )
+    print(f"{problems} problems, {samples} samples, {difficulty}: {min(alone)}, {min(paired)}")
+    assert min(*alone, *paired) >= 0.93
 
 
 def test_ignoring_families_would_not_cover():

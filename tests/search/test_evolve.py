@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import divsearch
 from divsearch import Candidate, Rejected
@@ -14,7 +15,6 @@ from divsearch.clients.chat import ChatClient
 from divsearch.core.rollout import Completion
 from divsearch.search.evolve.edits import apply_edits, read_edits
 from divsearch.search.evolve.island import Island
-from divsearch.search.intervals import mean_interval
 from tests.support.fixtures import json_lines
 from tests.support.servers import chat, for_samples, refusal
 
@@ -126,7 +126,7 @@ def test_a_random_mutator_beats_independent_draws(evolve, monkeypatch):
     print({name: round(metric["value"], 3) for name, metric in result["metrics"].items()})
     values = [line["values"] for line in json_lines(Path(result["path"], "problems.jsonl"))]
     gains_P = np.array([own["evolve@600"] - own["best@600"] for own in values])
-    print(gain := mean_interval(gains_P, range(100), is_share=False))
+    print(gain := stats.ttest_1samp(gains_P, 0).confidence_interval())
     assert gain.low > 0
 
 

@@ -2,22 +2,34 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from divsearch.search.intervals import mean_interval
+from divsearch.search.intervals import mean_interval, pooled_interval
 
 
 @pytest.mark.parametrize("successes", [0, 3, 20])
-def test_binary_outcomes_get_wilsons_interval(successes):
+def test_binary_outcomes_get_the_exact_interval(successes):
     found = mean_interval((np.arange(20) < successes) * 1.0, range(20), is_share=True)
-    expected = stats.binomtest(successes, 20).proportion_ci(method="wilson")
-    assert (found.method, found.low, found.high) == pytest.approx(("wilson", *expected))
+    expected = stats.binomtest(successes, 20).proportion_ci(method="exact")
+    assert (found.method, found.low, found.high) == pytest.approx(("clopper-pearson", *expected))
 
 
-def test_other_outcomes_get_students_interval():
-    values = np.random.default_rng(0).random(12)
-    found = mean_interval(values, range(12), is_share=False)
-    assert (found.low, found.high) == pytest.approx(
-        stats.ttest_1samp(values, 0).confidence_interval()
-    )
+@pytest.mark.parametrize("scale", [1, 50])
+def test_varied_outcomes_get_about_students_interval(scale):
+    one, other = scale * np.random.default_rng(0).random((2, 100))
+    for found, values in (
+        (mean_interval(one, range(100), is_share=False), one),
+        (pooled_interval([one[None], -other[None]], range(100)), one - other),
+    ):
+        low, high = stats.ttest_1samp(values, 0).confidence_interval()
+        assert (found.low, found.high) == pytest.approx((low, high), abs=(high - low) / 20)
+
+
+@pytest.mark.parametrize("value", [-2, 0, 0.25, 1, 4])
+@pytest.mark.parametrize("seeds", [1, 3])
+def test_equal_outcomes_do_not_give_certainty(value, seeds):
+    same = np.full((seeds, 30), float(value))
+    for terms in ([same], [same, -same]):
+        found = pooled_interval(terms, range(30))
+        assert found.low <= found.value <= found.high and found.high - found.low > 0.1
 
 
 def test_copies_within_a_family_add_no_confidence():
@@ -28,5 +40,5 @@ def test_copies_within_a_family_add_no_confidence():
 
 
 def test_a_share_stays_in_range_and_one_problem_has_no_spread():
-    assert mean_interval(np.array([0.5, 1, 1]), range(3), is_share=True).high == 1
+    assert mean_interval(np.array([0.5, 1, 1]), range(3), is_share=True).high <= 1
     assert mean_interval(np.array([0.5]), [0], is_share=False).low is None

@@ -96,7 +96,7 @@ class ScriptedServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.script, self.models, self.calls = by_seed, ["served"], []
-        self.prefix = ""
+        self.prefix, self.roots = "", {}
         self.closing = threading.Event()
 
     @property
@@ -115,7 +115,8 @@ class ScriptedServer(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        listing = Reply({"data": [{"id": name} for name in self.server.models]})
+        models = [{"id": name, "root": self.server.roots.get(name)} for name in self.server.models]
+        listing = Reply({"data": models})
         self._send(listing if self.path == f"{self.server.prefix}/v1/models" else refusal(404))
 
     def do_POST(self):

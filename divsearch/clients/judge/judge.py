@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
-from divsearch.clients.judge.cache import cached_replies, keep_replies
+from divsearch.clients.judge.cache import cached_replies, check_cache, keep_replies
 from divsearch.clients.judge.rubric import JudgeCase, fenced, rating_prompt, read_ratings
 from divsearch.core.errors import UsageError
 from divsearch.core.judge_options import JudgeOptions
@@ -47,7 +47,8 @@ class Judge:
 
     def check(self) -> None:
         """Proves the address, the key, the model and the cache."""
-        self._cached([])
+        if self.options.cache:
+            check_cache()
         self._client.check(self._sampling)
 
     def rate(

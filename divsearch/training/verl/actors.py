@@ -10,6 +10,7 @@ from typing import Any, cast
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from divsearch.clients.judge import cache as judge_cache
 from divsearch.core import secrets
 from divsearch.core.arrays import Floats
 from divsearch.core.embedder import Embedder
@@ -73,7 +74,8 @@ class _Remote:
 
     def __init__(self, plugin: Task | Embedder, plan: Plan, gpus: float) -> None:
         kind, spec = Task if isinstance(plugin, Task) else Embedder, plugin.spec()
-        keys = {name: os.environ[name] for name in _key_variables(spec) if name in os.environ}
+        names = [*_key_variables(spec), judge_cache.VARIABLE]
+        keys = {name: os.environ[name] for name in names if name in os.environ}
         keys |= secrets.held()
         # Without a GPU it stays on this node, beside the user's files and programs.
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
