@@ -93,7 +93,8 @@ def _text_and_thought(content: Any) -> tuple[str, str]:
         return content or "", ""
     if not isinstance(content, list):
         raise ValueError("its content is neither text nor a list of parts")
-    texts, thoughts = [], []
+    texts: list[str] = []
+    thoughts: list[str] = []
     for part in content:
         if not isinstance(part, Mapping) or not isinstance(kind := part.get("type"), str):
             raise ValueError("a part of its content has no type")

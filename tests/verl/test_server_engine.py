@@ -1,0 +1,35 @@
+"""The engine on veRL's servers, with a client that replays tokens. Ray is never started."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from divsearch import Message
+from divsearch.core.sampling import Sampling
+from divsearch.engines.engine import Request
+
+pytestmark = pytest.mark.verl
+
+
+def test_a_thought_that_the_template_opened_is_kept_from_the_content():
+    from divsearch.models.chat import Chat
+    from divsearch.training.verl.engine import ServerEngine
+    from tests.support.tiny_models import byte_tokenizer
+
+    tokenizer = byte_tokenizer()
+    tokenizer.add_special_tokens({"additional_special_tokens": ["<think>", "</think>"]})
+    tokenizer.chat_template = "{{ messages[0].content }}<think>\n"
+    chat = Chat.of(tokenizer, None)
+    (whole,) = chat.encode_replies(["5?</think>7"])
+
+    async def generate(route, sampling_params, prompt_ids):
+        tokens = whole[: sampling_params["seed"]]
+        return SimpleNamespace(stop_reason="completed", token_ids=tokens, log_probs=tokens)
+
+    rollout = SimpleNamespace(full_determinism=False)
+    config = SimpleNamespace(actor_rollout_ref=SimpleNamespace(rollout=rollout))
+    engine = ServerEngine(SimpleNamespace(config=config, generate=generate), chat, 200)
+    request = Request([Message("user", "?")], [2, len(whole)])
+    (group,) = engine.generate([request], Sampling(max_tokens=9))
+    read = [(each.reply, each.reply.reasoning, each.reply.finished) for each in group]
+    assert read == [("", "5?", False), ("7", "5?", True)]
