@@ -1,5 +1,6 @@
 """Chat completions, a request for each reply."""
 
+import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -29,6 +30,8 @@ PATH = "chat/completions"
 CHECK_PROMPT, CHECK_TOKENS = "Say OK.", 16
 SEED_RANGE = 2**31  # Some servers keep a seed in 32 bits, with a sign.
 BROKEN_OFF = ("abort", "content_filter", "error")
+DIALECTS = ("vllm", "transformers")
+"""Ways to overrule a server's own top-k, min-p and penalties, which OpenAI's API cannot name."""
 
 
 def _message(fields: Any) -> Completion:
@@ -69,10 +72,21 @@ class ChatClient:
 
     options: ChatOptions
     model: str
+    dialect: str | None = None
 
     def check(self, sampling: Sampling) -> None:
         """Proves the address, the key, the model, and that the server takes these fields."""
         Endpoint(self.options).check(PATH, self._check_body(sampling), _Reply)
+
+    def in_servers_dialect(self, sampling: Sampling) -> "ChatClient":
+        """Checked, and speaking the first dialect that the server takes, if it takes any."""
+        endpoint = Endpoint(self.options)
+        for dialect in DIALECTS:
+            client = replace(self, dialect=dialect)
+            if endpoint.accepts(PATH, client._check_body(sampling), _Reply):
+                return client
+        self.check(sampling)
+        return self
 
     def complete(
         self,
@@ -111,7 +125,7 @@ class ChatClient:
             "seed": seed % SEED_RANGE,
             "temperature": sampling.temperature,
             "top_p": sampling.top_p,
-            "top_k": sampling.top_k,
+            **_truncation_fields(self.dialect, sampling),
             self.options.max_tokens_field: sampling.max_tokens,
             "chat_template_kwargs": sampling.chat_template_args or None,
         }
@@ -119,6 +133,16 @@ class ChatClient:
     def _check_body(self, sampling: Sampling) -> dict[str, Any]:
         brief = sampling.model_copy(update={"max_tokens": CHECK_TOKENS})
         return self._body(as_text_chat(as_messages(CHECK_PROMPT)), 0, brief)
+
+
+def _truncation_fields(dialect: str | None, sampling: Sampling) -> dict[str, Any]:
+    if dialect == "vllm":  # SGLang and llama.cpp read these too. The last is llama.cpp's name.
+        off = {"min_p": 0, "repetition_penalty": 1, "repeat_penalty": 1}
+        return {"top_k": sampling.top_k or -1, **off}
+    if dialect == "transformers":  # It is greedy unless it is told to sample.
+        settings = {"do_sample": sampling.temperature > 0, "top_k": sampling.top_k or 0}
+        return {"generation_config": json.dumps(settings | {"repetition_penalty": 1.0})}
+    return {"top_k": sampling.top_k}
 
 
 def _chat(messages: Sequence[Message], sampling: Sampling) -> list[dict[str, Any]]:

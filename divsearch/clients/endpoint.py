@@ -8,7 +8,7 @@ import openai
 from anyio.from_thread import start_blocking_portal
 from pydantic import BaseModel
 
-from divsearch.clients.failures import Failure
+from divsearch.clients.failures import Failure, Fault
 from divsearch.clients.keys import read_key
 from divsearch.clients.session import Body, ReplyT, Session
 from divsearch.core.endpoint_options import EndpointOptions
@@ -63,6 +63,13 @@ class Endpoint:
         if isinstance(reply, Failure):
             raise reply.as_error(self.options)
         return reply
+
+    def accepts(self, path: str, body: Body, schema: type[ReplyT]) -> bool:
+        """False if the server refuses the request itself. Any other failure is an error."""
+        reply = self._run(lambda session: session.send(path, body, schema, is_check=True))
+        if isinstance(reply, Failure) and reply.fault is not Fault.REQUEST:
+            raise reply.as_error(self.options)
+        return not isinstance(reply, Failure)
 
     def post_each(
         self,

@@ -162,8 +162,7 @@ def _on_server(work: Workload, options: OpenAIOptions) -> Generation:
     default = default_max_tokens(work.answers, read_card(work.model))
     sampling = work.sampling.model_copy(update={"max_tokens": work.sampling.max_tokens or default})
     name, is_asked_for = _served_name(work, options)
-    client = ChatClient(options, name)
-    client.check(sampling)
+    client = ChatClient(options, name).in_servers_dialect(sampling)
     say(f"Server: {options.base_url}, with the model '{client.model}'.")
     return Generation(
         questions=work.questions(terse=is_starter(work.model)),
@@ -172,7 +171,7 @@ def _on_server(work: Workload, options: OpenAIOptions) -> Generation:
         start=lambda: nullcontext(OpenAIEngine(client)),
         # The server's weights cannot be seen, unless the run or its name leads to their folder.
         fingerprint=lambda: [
-            *(options.base_url, client.model, options.extra_body),
+            *(options.base_url, client.model, client.dialect, options.extra_body),
             *map(folder_fingerprint, (work.model, client.model)),
         ],
         has_room=lambda _: True,

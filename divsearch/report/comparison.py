@@ -25,6 +25,10 @@ def comparison(arms: Sequence[Arm], asked: Sequence[str] = ()) -> dict[str, Any]
     stored = (name for arm in arms for e in arm.evaluations for name in e.result["metrics"])
     values: dict[str, list[Floats]] = {}
     notes = []
+    if seen := len(arms[0].first.left_out):
+        notes.append(f"{seen} problems are left out: a model trained on them or their family.")
+    elif any(each.trained_on for arm in arms for each in arm.evaluations):
+        notes.append("Every problem is in a model's training data, so these are no test scores.")
     for metric in _expanded(asked, arms) or sorted(dict.fromkeys(stored), key=_order):
         found = _comparable(metric, arms)
         if isinstance(found, str) and asked:
@@ -45,7 +49,7 @@ def comparison(arms: Sequence[Arm], asked: Sequence[str] = ()) -> dict[str, Any]
         "format": FORMAT,
         "task": first["task"]["name"],
         "data": first["data"],
-        "problems": first["problems"],
+        "problems": len(arms[0].first.problems),
         "metrics": list(values),
         "reference": arms[0].label,
         "runs": rows,

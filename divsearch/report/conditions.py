@@ -44,6 +44,7 @@ def as_setting(key: str, value: Any) -> str:
 
 def _conditions(result: Mapping[str, Any]) -> dict[str, Any]:
     task = {key: value for key, value in result["task"].items() if key not in INCIDENTAL}
+    task.setdefault("solved_at", None)
     judge = task.get("judge") or {}
     task["judge"] = {key: value for key, value in judge.items() if key not in INCIDENTAL_IN_JUDGE}
     found = {f"task.{key}": value for key, value in task.items()}

@@ -33,6 +33,8 @@ class Evaluation:
     result: dict[str, Any]
     failures_solve: bool = False
     """Failed rollouts count as the best that they could be, and not as the worst."""
+    left_out: frozenset[str] = frozenset()
+    """The ids of problems that it is read without."""
 
     @staticmethod
     def open(path: Path) -> "Evaluation":
@@ -57,18 +59,31 @@ class Evaluation:
 
     @cached_property
     def problems(self) -> list[Row]:
+        return [line for line in self._all_problems if line["id"] not in self.left_out]
+
+    @property
+    def trained_on(self) -> set[str]:
+        """The ids of the problems that its model learned from, with the rest of their families."""
+        seen = set((self.result["overlap"] or {}).get("ids", ()))
+        if not seen:
+            return seen
+        families = {line["family"] for line in self._all_problems if line["id"] in seen} - {None}
+        return seen | {line["id"] for line in self._all_problems if line["family"] in families}
+
+    @cached_property
+    def _all_problems(self) -> list[Row]:
         lines = [line for _, line in read_json_lines(self.path / PROBLEMS)]
         if len(lines) != self.result["problems"]:
             raise self._damaged(PROBLEMS)
         return lines
 
     def samples(self) -> dict[str, list[Row]]:
-        by_id: dict[str, list[Row]] = {problem["id"]: [] for problem in self.problems}
+        by_id: dict[str, list[Row]] = {problem["id"]: [] for problem in self._all_problems}
         for _, line in read_json_lines(self.path / SAMPLES):
             by_id.setdefault(line.get("id", ""), []).append(line)
         if sum(map(len, by_id.values())) != sum(self.result["counts"].values()):
             raise self._damaged(SAMPLES)
-        return by_id
+        return {name: own for name, own in by_id.items() if name not in self.left_out}
 
     @property
     def run(self) -> RunFolder | None:
@@ -159,7 +174,8 @@ class Evaluation:
     def tokens_per_answer(self) -> float | None:
         if self.result["tokens"] is None:
             return None
-        replies = sum(s["completion"] is not None for own in self.samples().values() for s in own)
+        samples = replace(self, left_out=frozenset()).samples().values()
+        replies = sum(sample["completion"] is not None for own in samples for sample in own)
         return self.result["tokens"] / (replies * self.result["answers"])
 
     def _damaged(self, name: str) -> UsageError:

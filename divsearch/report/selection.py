@@ -1,6 +1,7 @@
 """From the runs and evaluations that a user names to evaluations that can be compared."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 
@@ -40,7 +41,15 @@ def select(names: Sequence[str | Path]) -> tuple[list[Evaluation], dict[RunFolde
         chosen.setdefault(evaluation.path.resolve(), evaluation)
         if (count := len(choices[path])) > 1:
             say(f"Of the {count} evaluations of {path}, this uses {evaluation.path.name}.")
-    return list(chosen.values()), unevaluated
+    return _on_unseen_problems(list(chosen.values())), unevaluated
+
+
+def _on_unseen_problems(evaluations: list[Evaluation]) -> list[Evaluation]:
+    """Without the problems that any of the models trained on, unless that is all of them."""
+    seen = frozenset().union(*(each.trained_on for each in evaluations))
+    if not seen or len(seen) == len(evaluations[0].problems):
+        return evaluations
+    return [replace(each, left_out=seen) for each in evaluations]
 
 
 def leave_out(unevaluated: Mapping[RunFolder, str]) -> None:

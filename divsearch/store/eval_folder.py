@@ -52,6 +52,7 @@ class StoredResult(ResultHead):
     sampling: dict[str, Any] | None
     engine: dict[str, Any] | None
     search: dict[str, dict[str, Any]]
+    overlap: dict[str, Any] | None = None
     # Release 0.1.0 wrote none of these.
     fingerprint: str | None = None
     scoring_code: list[str] | None = None

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 
 from divsearch.core.errors import UsageError
 from divsearch.registry.plugin_files import PluginFile, copy_plugin_files
@@ -60,6 +60,12 @@ class RunConfig(Record):
     plugins: dict[str, str]
     """The SHA-256 of each `--plugin` file."""
     versions: dict[str, str]
+
+    @field_validator("train")
+    @classmethod
+    def _as_it_trained(cls, train: dict[str, Any]) -> dict[str, Any]:
+        """A run of 0.1.0 had no such penalty, and keeps none."""
+        return train | {"run_on_penalty": train.get("run_on_penalty", 0.0)}
 
 
 @dataclass(frozen=True)

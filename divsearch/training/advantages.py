@@ -1,7 +1,6 @@
 """`divsearch.advantages`: any method, on one group, for a training loop of your own."""
 
 import json
-import warnings
 from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
 from typing import Any
@@ -15,6 +14,7 @@ from divsearch.core.errors import UsageError
 from divsearch.core.estimator import Estimator, Step
 from divsearch.core.group import Group
 from divsearch.core.problem import Problem, Prompting
+from divsearch.core.seeds import content_hash
 from divsearch.registry.registry import Registry
 from divsearch.training.estimation import estimate_groups
 
@@ -49,8 +49,8 @@ def advantages(
     `parsed` holds each rollout's m answers as text that is equal for repeats; without it all
     differ. None there is a missing answer, whose rewards are lowered to the group's lowest.
     `lengths` counts each rollout's tokens, and `log_probs` has theirs. `step` counts the steps
-    already taken. Random weights derive from `seed`, `step` and `problem_id`. Other arguments are
-    the method's options.
+    already taken. Random weights derive from `seed`, `step` and `problem_id`; without the last,
+    `random-w` tells groups apart by their rewards. Other arguments are the method's options.
     """
     estimator = _installed().build(Estimator, {**options, "name": method}, "method")
     rewards_GMD = _rewards(rewards)
@@ -83,10 +83,8 @@ def advantages(
         raise UsageError(f"texts is not a list of {count} replies.", "Pass one for each rollout.")
 
     if method == "random-w" and problem_id is None:
-        warnings.warn(
-            "Without problem_id, random-w gives every group of a step the same weights.",
-            stacklevel=2,
-        )
+        # Otherwise every group of a step would get the same weights.
+        problem_id = content_hash(sorted(map(str, rewards_GMD.tolist())))
 
     try:
         problem = Problem(

@@ -12,7 +12,7 @@ from divsearch.store.drafts import building, clear_leftovers, flush, write_whole
 from divsearch.store.run_folder import RunFolder
 from divsearch.training.backend import Backend
 from divsearch.training.checkpoints import Checkpoints, CheckpointState
-from divsearch.training.dapo import penalise_overlong
+from divsearch.training.dapo import penalise_overlong, penalise_running_on
 from divsearch.training.estimation import estimate_attempts
 from divsearch.training.experience import Experience
 from divsearch.training.format_warmup import RECORD, FormatWarmup
@@ -168,11 +168,12 @@ def _experience(
     estimate = estimate_attempts(
         plan.estimator, plan.embedder, batch, step, defines_solved=plan.task.defines_solved
     )
+    advantages = penalise_running_on(plan.task, batch, estimate.advantages, options.run_on_penalty)
     messages = [attempts.question.messages(plan.task) for attempts in batch]
     prompts = plan.source.chat.encode_prompts(messages, sampling) if batch else []
     experiences = [
         Experience(prompt, attempts.rollouts, advantages_G, attempts.replayed)
-        for prompt, attempts, advantages_G in zip(prompts, batch, estimate.advantages, strict=True)
+        for prompt, attempts, advantages_G in zip(prompts, batch, advantages, strict=True)
     ]
     metrics = (
         rollout_metrics(gathered.sampled)

@@ -66,6 +66,9 @@ class TrainOptions(Options):
     """The most steps after its own at which a rollout is replayed."""
     mask_truncated: bool = False
     """Leave replies that reached the token limit out of the loss. They still set the baseline."""
+    run_on_penalty: NonNegativeFloat = 1.0
+    """What a reply loses for going on to the limit after its last answer, in units of the step's
+    typical advantage. 0 for the starter and in the papers' recipes."""
     lora_rank: NonNegativeInt = 0
     """Train adapters of this rank on every linear layer but the head. 0 trains all weights."""
     lora_alpha: PositiveInt | None = None

@@ -77,8 +77,10 @@ def _left_out(request: TrainRequest, run: RunFolder, plan: Plan) -> str | None:
     changed = differences(plan.config, alone.config)
     changed.pop("data.hash", None)  # The same data, which this run may divide in an older way.
     train = run.config().train
-    if "format_steps" not in train and train["lr"] == FIRST_RATES[bool(train["lora_rank"])]:
-        changed.pop("train.lr", None)
+    if "format_steps" not in train:
+        changed.pop("train.run_on_penalty", None)
+        if train["lr"] == FIRST_RATES[bool(train["lora_rank"])]:
+            changed.pop("train.lr", None)
     shown = [f"{key} {old!r}" for key, (old, _) in changed.items() if key != LENGTH]
     return "; ".join(shown[:MOST_DIFFERENCES_SHOWN]) or None
 

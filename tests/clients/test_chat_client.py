@@ -110,6 +110,25 @@ def test_it_works_in_a_thread_inside_a_running_loop_and_after_pickling(server):
     assert copy.complete([(as_messages("Hello."), 0)], SAMPLING) == expected[:1]
 
 
+@pytest.mark.parametrize(
+    ("refused", "added"),
+    [
+        ((), {"top_k": -1, "min_p": 0, "repetition_penalty": 1, "repeat_penalty": 1}),
+        (
+            ("min_p",),
+            {"generation_config": '{"do_sample": true, "top_k": 0, "repetition_penalty": 1.0}'},
+        ),
+        (("min_p", "generation_config"), {}),
+    ],
+    ids=["vllm", "transformers", "openai"],
+)
+def test_a_servers_own_truncation_is_turned_off_in_the_words_that_it_takes(server, refused, added):
+    server.script = lambda call: refusal(422) if call.body.keys() & refused else by_seed(call)
+    client(server).in_servers_dialect(SAMPLING).complete([(as_messages("Hello."), 0)], SAMPLING)
+    usual = {"model", "messages", "seed", "temperature", "top_p", "max_tokens"}
+    assert {k: v for k, v in server.samples[0].body.items() if k not in usual} == added
+
+
 def test_a_request_holds_only_what_was_asked_for(server):
     client(server).complete([(as_messages("Hello."), 2**62 + 7)], SAMPLING)
     assert server.calls[0].body == {

@@ -20,7 +20,6 @@ from tests.support.servers import HANG, Reply, by_seed, chat, for_samples, free_
 
 KEY = "made-up-key-0123456789"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-DO_SAMPLE = json.dumps({"do_sample": True, "top_k": 0})
 PAGE = Path(__file__).parents[2] / "docs" / "engines.md"
 
 
@@ -287,13 +286,12 @@ def smol_server(monkeypatch):
 def test_a_real_server_samples_a_real_model(smol_server, letters, cli):
     command = ["eval", f"--data={letters}", f"--base-url={smol_server}", "--n=3", "--limit=2"]
     command += ["--set=sampling.max_tokens=8", "--set=engine.concurrency=1", "--json"]
-    sampled = f"--set=engine.extra_body={json.dumps({'generation_config': DO_SAMPLE})}"
-    result, again = (json.loads(cli(*command, sampled).stdout) for _ in range(2))
+    result, again = (json.loads(cli(*command).stdout) for _ in range(2))
     assert (result["engine"]["model"], result["counts"]["failed"]) == (SMOL, 0)
     assert len(set(texts(result))) > 2 and texts(again) == texts(result)
     assert 6 < result["tokens"] <= 6 * 8 < result["prompt_tokens"]
     assert result["metrics"]["best@3"]["value"] > 0.3  # Mostly lower-case letters.
-    assert "greedily" in cli(*command).stderr
+    assert "greedily" in cli(*command, "--set=engine.extra_body.generation_config=null").stderr
     assert "pinned" in cli(*command, "no/such", status=2).stderr
 
 

@@ -101,7 +101,7 @@ def test_a_file_as_people_save_it_gives_the_same_result(score):
         (b'{"id": "9", "completion": ""}', "line 2, names the problem '9'"),
         (b'{"id": "0"}', "line 2, has no 'completion'"),
         (b'{"id": "0", "completion": null}', "line 2, has None"),
-        (b'{"id": "0", "completion": ["a"]}', r"line 2, has \['a'\]"),
+        (b'{"id": "0", "completion": ["a"]}', "line 2, has an unreadable completion"),
         (b'{"id": "0", "compl', "line 2, is not JSON"),
         (b"[1]", "line 2, is not a JSON object"),
         (b"[" * 100_000, "line 2, has more than 100 levels"),

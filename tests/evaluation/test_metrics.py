@@ -65,7 +65,7 @@ def test_greedy_is_one_reply_at_temperature_0_beside_the_sampled_ones(half, serv
     assert sorted(call.body["temperature"] for call in server.samples) == [0, 1, 1, 1, 1]
     assert len(json_lines(Path(result["path"], "samples.jsonl"))) == 4
     assert len(json_lines(Path(result["path"], "searches/greedy.jsonl"))) == 1
-    alone = divsearch.evaluate(base_url=server.url, metrics="greedy")
+    alone = divsearch.evaluate(base_url=server.url, metrics="greedy", reuse=True)
     assert values(alone) == {"greedy": 1, "format": 1}
     assert (alone["samples"], len(server.samples)) == ("greedy", 5)
 

@@ -93,3 +93,15 @@ def test_a_run_remembers_its_problems_when_the_data_is_prepared_again(tiny_llama
 
     Path("moved/trained_on.jsonl.gz").unlink()  # As in a run of the first release.
     assert overlap("moved") is None
+
+
+def test_a_comparison_leaves_out_what_either_model_trained_on():
+    prepare("train", [{"question": LONG}] * 4, split="train")
+    prepare("test", [{"question": question} for question in (LONG, "One?", "Two?")])
+    for name, right, trained_on in (("honest", (), None), ("learned", (0,), "train")):
+        lines = [{"id": n, "completion": "1" if n in right else "2"} for n in range(3)]
+        stored = write_json_lines(f"{name}.jsonl", lines)
+        divsearch.evaluate(data="test", completions=stored, trained_on=trained_on, out=name)
+    compared = divsearch.compare("honest", "learned", metrics="pass@1")
+    assert compared["problems"] == 2 and "1 problems are left out" in compared["notes"][0]
+    assert compared["runs"][1]["differences"]["pass@1"]["value"] == 0

@@ -127,7 +127,8 @@ def test_changed_data_is_not_resumed(cli, tiny_llama):
 
 def test_changed_starting_weights_are_not_resumed(cli, training, tiny_llama):
     shutil.copytree(tiny_llama, "base")
-    cli(*training, "--model=base", "--set=train.lora_rank=2", "--steps=1", "--out=run")
+    command = ["base" if part == tiny_llama else part for part in training]
+    cli(*command, "--set=train.lora_rank=2", "--steps=1", "--out=run")
     changed = {name: 1.01 * value for name, value in load_file("base/model.safetensors").items()}
     save_file(changed, "base/model.safetensors", {"format": "pt"})
     assert "not those that this run began from" in cli(*RESUME, status=2).stderr
@@ -163,7 +164,7 @@ def test_a_judge_that_dies_stops_the_run_and_saves_it(cli, server, tiny_llama):
     alive = judging(lambda *_: 5)
     server.script = lambda call: refusal(503) if steps_logged("run") == 2 else alive(call)
     options = {"judge.base_url": server.url, "judge.retries": 0, "sampling.max_tokens": 4}
-    options |= {"train.batch_size": 1, "train.group_size": 2}
+    options |= {"train.batch_size": 1, "train.group_size": 2, "train.no_signal_steps": 0}
     command = ("train", "--method=grpo", "--model", tiny_llama, "--steps=6", "--out=run")
     message = one_error(cli(*command, *sets(options), status=1).stderr)
     assert "503" in message and "--resume" in message

@@ -41,7 +41,8 @@ def test_a_finished_run_is_evaluated_as_it_was(cli):
     stored = json.loads(Path("evals/finished/result.json").read_text())
     result = json.loads(cli("eval", "runs/finished", "--n=4", "--json").stdout)
     assert result["data"]["hash"] == stored["data"]["hash"]
-    assert result["metrics"]["best@3"] == pytest.approx(stored["metrics"]["best@3"])
+    for key in ("value", "tokens"):
+        assert result["metrics"]["best@3"][key] == pytest.approx(stored["metrics"]["best@3"][key])
 
 
 def test_an_evaluation_is_compared_reported_and_scored_again(cli):

@@ -52,8 +52,9 @@ def test_gold_is_shown_only_for_components_hidden_from_search(judge, server, vis
 def test_a_failed_judge_is_counted_and_is_no_zero(letters, judge, server):
     works = server.script
     server.script = lambda call: refusal(400) if "\nbad\n" in call.prompt else works(call)
-    result, lines = score(letters, ["abcd", "bad"], judge)
-    assert (result["counts"]["failed"], result["metrics"]["best@1"]["value"]) == (1, 1)
+    with pytest.raises(divsearch.DivsearchError, match="1 of 2 rollouts could not be scored"):
+        score(letters, ["abcd", "bad"], judge, out="e")
+    lines = json_lines("e/samples.jsonl")
     assert lines[1]["scores"] is None and "the judge gave no reply: HTTP 400" in lines[1]["error"]
 
 

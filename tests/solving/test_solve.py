@@ -51,7 +51,7 @@ def test_every_task_reads_a_row_without_its_gold(solve, task):
     row, answer = EXAMPLES[task]
     row = {key: value for key, value in row.items() if key not in (*GOLD_FIELDS, *TEST_FIELDS)}
     (line,) = solve(task, [row], "greedy", answer)
-    assert line["text"].strip() == answer
+    assert line["text"].strip() == divsearch.Reply.of(answer).strip()
 
 
 def test_public_tests_choose_a_program(solve):

@@ -22,6 +22,7 @@ def test_a_task_trains_and_reads_three_answers(cli, server, tiny_llama, name):
     judge = sets({"judge.base_url": server.url} if name == "reward-model" else {})
     cli("preprocess", name, "--source", write_json_lines("row.jsonl", [row]), "--split=train")
     brief = {"train.batch_size": 1, "train.group_size": 2, "sampling.max_tokens": 4}
+    brief |= {"train.steps": 1, "train.format_steps": 0}
     cli("train", "--method=vpo", "--model", tiny_llama, "--out=run", *sets(brief), *judge)
     (line,) = json_lines("run/metrics.jsonl")
     assert (line["rollouts"], line["failed"]) == (2, 0)

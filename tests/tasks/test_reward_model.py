@@ -165,7 +165,11 @@ def test_solved_is_a_weighted_mean_that_reaches_the_mark():
     [
         ({"num_labels": 1}, {}, torch.sigmoid),
         ({"num_labels": 3, "pad_token_id": END}, {"batch_tokens": 120}, torch.sigmoid),
-        ({"problem_type": "single_label_classification"}, {}, lambda x: x.softmax(-1)),
+        (
+            {"problem_type": "single_label_classification"},
+            {"weights": (0, 1)},
+            lambda x: x.softmax(-1),
+        ),
         ({}, {"output_range": (-1, 3)}, lambda x: ((x + 1) / 4).clamp(0, 1)),
     ],
     ids=["one output", "pad is the end token", "one of several", "a range"],
@@ -175,6 +179,17 @@ def test_batched_rewards_are_the_stock_models_for_each_answer_alone(changes, opt
     expected = torch.cat([squash(model(tokens_of(answer)).logits) for answer in ANSWERS])
     torch.testing.assert_close(rewards(**options), expected)
     assert len(expected.unique(dim=0)) > 1
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{"problem_type": "single_label_classification"}, {"id2label": {0: "NEGATIVE", 1: "POSITIVE"}}],
+)
+def test_rival_classes_are_not_all_rewarded(changes):
+    wanted = save_classifier("rm", **changes).config.id2label[1]
+    with pytest.raises(divsearch.UsageError, match=f"task.components={wanted}"):
+        rewards()
+    assert rewards(components=(wanted,)).shape == (len(ANSWERS), 1)
 
 
 def test_an_encoder_reads_the_prompt_and_the_answer_as_a_pair():

@@ -49,9 +49,10 @@ assert "torch" not in sys.modules
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-def test_random_w_warns_that_it_cannot_tell_problems_apart():
-    with pytest.warns(UserWarning, match="problem_id"):
-        divsearch.advantages("random-w", [0, 1])
+def test_random_w_gives_each_group_its_own_weights_even_without_its_id():
+    groups = [[[[size, 0]], [[0, size]]] for size in range(1, 21)]
+    favoured = {divsearch.advantages("random-w", group).argmax() for group in groups}
+    assert favoured == {0, 1}
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,15 @@ import pytest
 import divsearch
 from divsearch.core.rollout import Completion, Rollout
 from divsearch.registry.registry import Registry
-from divsearch.rollouts.collect import Attempts, Question
-from divsearch.training.dapo import is_informative, overlong_penalty, penalise_overlong
+from divsearch.rollouts.collect import Attempts, Question, score_attempts
+from divsearch.training.dapo import (
+    is_informative,
+    overlong_penalty,
+    penalise_overlong,
+    penalise_running_on,
+)
 from divsearch.training.estimation import estimate_attempts
+from divsearch_tasks.qa.task import QATask
 from tests.support.fixtures import FIRST_STEP
 
 
@@ -94,3 +100,20 @@ def test_gdpo_counts_the_penalty_as_one_more_component():
     )
     extended = np.concatenate([rewards, [[[-2]], [[0]], [[-1]]]], axis=-1)
     np.testing.assert_allclose(found, divsearch.advantages("gdpo", extended, lengths=lengths))
+
+
+def test_a_reply_that_runs_on_after_its_answers_loses_to_one_that_ends():
+    task, problem = QATask(), divsearch.Problem(id="0", data={}, components=["correctness"])
+    both = "<response_1>a</response_1><response_2>b</response_2>"
+    replies = [
+        Completion(text=both),
+        Completion(text=f"{both}<response_3>and more, and mo", truncated=True),
+        Completion(text="<response_1>a</response_1><response_2>a long an", truncated=True),
+        Completion(text=both, truncated=True),
+    ]
+    question = Question(problem, divsearch.Prompting(answers=2))
+    batch = score_attempts(task, [question], [replies], graded=False)
+    before = np.array([2.0, 2.0, -2.0, -2.0])
+    (after,) = penalise_running_on(task, batch, [before], 1.0)
+    assert (after - before).tolist() == [0.5, -1.5, 0.5, 0.5]
+    assert penalise_running_on(task, batch, [0 * before], 1.0)[0].tolist() == [0] * 4

@@ -24,9 +24,9 @@ def handed(monkeypatch):
     """The groups that each step learns from."""
     batches, estimate = [], loop.estimate_attempts
 
-    def watched(estimator, embedder, batch, step):
+    def watched(estimator, embedder, batch, step, **flags):
         batches.append(batch)
-        return estimate(estimator, embedder, batch, step)
+        return estimate(estimator, embedder, batch, step, **flags)
 
     monkeypatch.setattr(loop, "estimate_attempts", watched)
     return batches

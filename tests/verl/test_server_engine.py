@@ -2,13 +2,12 @@
 
 from types import SimpleNamespace
 
-import pytest
-
 from divsearch import Message
 from divsearch.core.sampling import Sampling
 from divsearch.engines.engine import Request
+from tests.verl.running import NEEDS_VERL
 
-pytestmark = pytest.mark.verl
+pytestmark = NEEDS_VERL
 
 
 def test_a_thought_that_the_template_opened_is_kept_from_the_content():

@@ -9,6 +9,7 @@ train:
   epochs: 2
   group_size: 15
   lr: 1.0e-6
+  run_on_penalty: 0.0
   # The paper leaves the rest unstated. They follow that script.
   batch_size: 384
   updates: 3

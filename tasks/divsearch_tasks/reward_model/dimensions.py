@@ -56,6 +56,13 @@ def is_armorm(config: Mapping[str, Any]) -> bool:
     return ARMORM_ARCHITECTURE in (config.get("architectures") or ())
 
 
+def names_rival_classes(config: Mapping[str, Any]) -> bool:
+    """Whether one output rises as the others fall, so that their mean says nothing."""
+    names = {name.lower() for name in output_names(config)}
+    is_one_of_several = config.get("problem_type") == "single_label_classification"
+    return len(names) > 1 and (is_one_of_several or {"negative", "positive"} <= names)
+
+
 def output_names(config: Mapping[str, Any]) -> tuple[str, ...]:
     if is_armorm(config):
         return ARMORM_OUTPUTS

@@ -26,6 +26,7 @@ from divsearch_tasks.reward_model.dimensions import (
     HELPSTEER,
     MEANINGS,
     ULTRAFEEDBACK,
+    names_rival_classes,
     output_names,
     read_config,
 )
@@ -107,10 +108,15 @@ class RewardModelTask(Task):
     def _names(self) -> tuple[str, ...]:
         if self.components:
             return self.components
-        if (
-            self.model != ARMORM
-            and (own := output_names(read_config(self.model))) != ARMORM_OUTPUTS
-        ):
+        config = None if self.model == ARMORM else read_config(self.model)
+        if config and (own := output_names(config)) != ARMORM_OUTPUTS:
+            if names_rival_classes(config) and not self.weights:
+                raise UsageError(
+                    f"{self.model} chooses among {', '.join(own)}, so rewarding them all would "
+                    "score every answer alike.",
+                    f"Name those that you want, as in --set task.components={own[-1]}, or for a "
+                    "verifier in search.reward_outputs.",
+                )
             return own
         return tuple(HELPSTEER if self.dataset == "helpsteer2" else ULTRAFEEDBACK)
 

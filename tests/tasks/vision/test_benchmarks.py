@@ -8,6 +8,7 @@ import openpyxl
 import pyarrow
 import pyarrow.parquet
 import pytest
+import scipy.stats
 
 import divsearch
 from tests.support.benchmarks import BENCHMARKS, ILLUSION, LOGIC, PNG, VERSE, VET, WE
@@ -84,8 +85,10 @@ def test_wemath_scores_the_families_that_are_whole():
     assert result["official"] == {"pass@1": "pass@1/strict"}
     assert result["categories"]["step: 2steps_multi"]["metrics"]["pass@1"]["value"] == 4 / 5
     # Its interval is that of the five families' credits, bar the one that has none.
-    half = 2.5706 * np.std([1, 0.5, 0, 0, 0]) * np.sqrt(6 / 5 / 5)
-    assert result["metrics"]["pass@1/strict"]["high"] == pytest.approx(0.3 + half, abs=1e-4)
+    variance = np.var([1, 0.5, 0, 0, 0]) * 6 / 5 / 5
+    trials = (1.96 / 2.5706) ** 2 * 0.3 * 0.7 / variance
+    high = scipy.stats.beta.ppf(0.975, 0.3 * trials + 1, 0.7 * trials)
+    assert result["metrics"]["pass@1/strict"]["high"] == pytest.approx(high, abs=1e-4)
     assert values(scored(answers, limit=4))["pass@1/strict"] == pytest.approx(1.5 / 2)
 
 
@@ -145,7 +148,8 @@ def test_the_judge_reads_only_what_the_rules_cannot_and_never_guesses(server):
 
     server.script, replies = for_samples(script), [["A", "It is the second.", "Hmm.", "broken"]]
     assert scored(replies)["counts"]["unparsed"] == 3
-    scored(replies, options={"judge.base_url": server.url, "judge.retries": 0})
+    with pytest.raises(divsearch.DivsearchError, match="1 of 4 rollouts could not be scored"):
+        scored(replies, options={"judge.base_url": server.url, "judge.retries": 0})
     lines = json_lines("e/samples.jsonl")
     assert [line["status"] for line in lines] == ["wrong", "solved", "unparsed", "failed"]
     assert [line["answers"] for line in lines[:3]] == [["A"], ["B"], [None]]
