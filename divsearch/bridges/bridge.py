@@ -11,7 +11,7 @@ from divsearch.core.estimator import Estimator, Step
 from divsearch.core.group import Group, lowest_rewards, missing_lowered
 from divsearch.core.messages import Message, TextPart, as_text_chat, images_in
 from divsearch.core.problem import Problem, Prompting, Split
-from divsearch.core.rollout import Completion, Rollout
+from divsearch.core.rollout import Rollout
 from divsearch.estimators.z_scored import ZScored
 from divsearch.registry.options import check_keys
 from divsearch.registry.plugin_files import gather_plugin_files, stored_plugin_files
@@ -21,7 +21,7 @@ from divsearch.rollouts.collect import Question
 from divsearch.rollouts.fitting import check_pictures
 from divsearch.rollouts.judge_settings import settle_judge
 from divsearch.rollouts.judging import check_rubric
-from divsearch.rollouts.scoring import score_completions
+from divsearch.rollouts.scoring import score_rollouts
 from divsearch.store.data_folder import DataFolder
 
 WRONG_ANSWER = "0"
@@ -91,7 +91,7 @@ class Bridge:
     ) -> list[float | None]:
         """A reward function for TRL's `GRPOTrainer`. A reply that the grader fails on gets None."""
         said = [
-            Completion(text=each) if isinstance(each, str) else Completion.of_message(each[-1])
+            Rollout(text=each) if isinstance(each, str) else Rollout.of_message(each[-1])
             for each in completions
         ]
         problems = [self._problems(split)[name] for split, name in divsearch]
@@ -125,9 +125,9 @@ class Bridge:
     ) -> dict[str, float]:
         """A reward function for veRL. Its keys are the same on every problem, as veRL needs."""
         problem = self._problems(extra_info["split"])[extra_info["id"]]
-        (rollout,) = self._rollouts([problem], [Completion(text=solution_str)])
+        (rollout,) = self._rollouts([problem], [Rollout(text=solution_str)])
         if rollout.failed:
-            raise DivsearchError(f"Problem '{problem.id}' could not be scored ({rollout.error}).")
+            raise DivsearchError(f"Problem '{problem.id}' could not be scored ({rollout.failure}).")
         reward = self._reward(problem, rollout, 0, {})
         return {"score": reward, "acc": float(rollout.solved_M.any())}
 
@@ -145,9 +145,9 @@ class Bridge:
         check_pictures(problems := list(self._problems(split).values()))
         return [(p, Question(p, self._prompting).messages(self._task)) for p in problems]
 
-    def _rollouts(self, problems: Sequence[Problem], said: Sequence[Completion]) -> list[Rollout]:
+    def _rollouts(self, problems: Sequence[Problem], said: Sequence[Rollout]) -> list[Rollout]:
         pairs, answers = zip(problems, said, strict=True), self._prompting.answers
-        scored = score_completions(self._task, [(p, answers, each) for p, each in pairs])
+        scored = score_rollouts(self._task, [(p, answers, each) for p, each in pairs])
         for name, reward in lowest_rewards(zip(problems, scored, strict=True)).items():
             self._lowest[name] = min(reward, self._lowest.get(name, reward))
         return scored
@@ -157,7 +157,7 @@ class Bridge:
         if not self._tried.issuperset(problem.components):
             self._tried.update(problem.components)
             reply = self._task.format_reply([WRONG_ANSWER] * self._prompting.answers)
-            self._rollouts([problem], [Completion(text=reply)])
+            self._rollouts([problem], [Rollout(text=reply)])
         return self._lowest
 
     def _reward(

@@ -22,7 +22,7 @@ from divsearch.core.messages import (
     images_in,
 )
 from divsearch.core.pictures import data_url, shown_picture
-from divsearch.core.rollout import Completion
+from divsearch.core.rollout import Rollout
 from divsearch.core.sampling import Sampling
 from divsearch.core.stops import stop_position
 
@@ -34,10 +34,10 @@ DIALECTS = ("vllm", "transformers")
 """Ways to overrule a server's own top-k, min-p and penalties, which OpenAI's API cannot name."""
 
 
-def _message(fields: Any) -> Completion:
+def _message(fields: Any) -> Rollout:
     if not isinstance(fields, dict):
         raise ValueError("it is not an object")
-    said = Completion.of_message(fields)
+    said = Rollout.of_message(fields)
     calls = sum(len(call.name) + len(call.arguments) for call in said.tool_calls)
     if max(len(said.text), len(said.reasoning or ""), calls) > REPLY_CHARACTERS:
         raise ValueError(f"it has more than {REPLY_CHARACTERS:,} characters")
@@ -92,8 +92,8 @@ class ChatClient:
         self,
         prompts: Sequence[tuple[Sequence[Message], int]],
         sampling: Sampling,
-        on_completion: Callable[[int, Completion], None] | None = None,
-    ) -> list[Completion]:
+        on_completion: Callable[[int, Rollout], None] | None = None,
+    ) -> list[Rollout]:
         """A reply to each (messages, seed). One that the server did not give has an `error`."""
 
         def report(index: int, outcome: _Reply | Failure) -> None:
@@ -159,15 +159,15 @@ def _chat(messages: Sequence[Message], sampling: Sampling) -> list[dict[str, Any
     ]
 
 
-def _completion(outcome: _Reply | Failure, sampling: Sampling) -> Completion:
+def _completion(outcome: _Reply | Failure, sampling: Sampling) -> Rollout:
     if isinstance(outcome, Failure) and outcome.is_too_long:
-        return Completion(
+        return Rollout(
             text="", truncated=True, too_long=True, reported_tokens=0, reported_prompt_tokens=0
         )
     if isinstance(outcome, Failure):
-        return Completion(text="", error=outcome.reason)
+        return Rollout(text="", error=outcome.reason)
     choice, usage = outcome.choices[0], outcome.usage or _Usage()
-    said: Completion = choice.message
+    said: Rollout = choice.message
     end = stop_position(said.text, sampling.stop)
     return replace(
         said,

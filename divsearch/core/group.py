@@ -63,15 +63,15 @@ class Pool:
     def of(cls, problem: Problem, prompting: Prompting, rollouts: Sequence[Rollout]) -> Self:
         scored = missing_ranked_last(problem, [r for r in rollouts if not r.failed])
         shape = (len(scored), prompting.answers, len(problem.components))
-        lengths = [len(r.completion.tokens) for r in scored if r.completion.tokens is not None]
+        lengths = [r.token_count for r in scored if r.tokens is not None]
         return cls(
             problem=problem,
             prompting=prompting,
             rewards_GMD=np.array([r.rewards_MD for r in scored], dtype=np.float64).reshape(shape),
             solved_GM=np.array([r.solved_M for r in scored], dtype=bool).reshape(shape[:2]),
             answers=[r.answers for r in scored],
-            texts=[r.completion.text for r in scored],
-            log_probs=[r.completion.log_probs_T for r in scored],
+            texts=[r.text for r in scored],
+            log_probs=[r.log_probs_T for r in scored],
             lengths_G=np.array(lengths, dtype=np.int64) if len(lengths) == len(scored) else None,
         )
 

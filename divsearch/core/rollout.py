@@ -1,8 +1,8 @@
 """What a model wrote for a problem, and what it earned."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from typing import Any
@@ -13,7 +13,7 @@ from divsearch.core.arrays import Bools, Floats
 from divsearch.core.reply import Reply, ToolCall, read_reply
 
 GIVEN_UP = "the server stopped answering"
-"""Begins the `error` of each completion that was dropped, or never asked for, for that cause."""
+"""Begins the `error` of each rollout that was dropped, or never asked for, for that cause."""
 
 
 class NotScored(Exception):
@@ -35,18 +35,23 @@ class Status(StrEnum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Completion:
-    """One reply, as an engine gives it and as it is stored. Text made elsewhere has no tokens."""
+class Rollout:
+    """One attempt at a problem. An engine makes it, and scoring and estimation fill in the rest."""
 
     text: str
     """With the marks of its reasoning, including one that the template wrote for it."""
     truncated: bool = False
+    """It reached the token limit."""
+    prompt: Sequence[int] = field(default=(), compare=False, repr=False)
+    """The prompt's ids, from an engine that a trainer samples with. A group shares one copy."""
     tokens: tuple[int, ...] | None = None
-    """The sampled ids, with the stop token if one was sampled."""
+    """The ids after the prompt, with the stop token if one was sampled. A server gives none."""
+    sampled_T: Bools | None = None
+    """Which of `tokens` the model chose, if not all. Only those enter a loss or a length."""
     log_probs_T: Floats | None = None
-    """Of each token, after temperature and before top-k and top-p."""
+    """Of each sampled token, after temperature and before top-k and top-p."""
     entropy: float | None = None
-    """The mean over tokens, in nats."""
+    """The mean over sampled tokens, in nats."""
     error: str | None = None
     """Why the engine gave no reply."""
     too_long: bool = False
@@ -56,11 +61,26 @@ class Completion:
     tool_calls: tuple[ToolCall, ...] = ()
     """Calls that a server returned apart from the text."""
     reported_tokens: int | None = None
-    """A server's count of what it generated, reasoning included. It gives no ids."""
+    """A server's count of what it generated, reasoning included."""
     reported_prompt_tokens: int | None = None
 
+    # From scoring.
+    stated: tuple[str | None, ...] = ()
+    """The M answers as they were written; None where one is missing."""
+    answers: tuple[str | None, ...] = ()
+    """The same, in the task's canonical form."""
+    rewards_MD: Floats = field(default_factory=lambda: np.empty((0, 0)), compare=False)
+    """A missing answer is a zero row, which a pool may lower. A failed rollout is all NaN."""
+    solved_M: Bools = field(default_factory=lambda: np.empty(0, bool), compare=False)
+    grader_error: str | None = None
+
+    # From training.
+    advantage: float = 0.0
+    replayed: bool = False
+    """An earlier policy sampled it, so its ratio is taken against `log_probs_T`."""
+
     @staticmethod
-    def of_message(message: Mapping[str, Any]) -> "Completion":
+    def of_message(message: Mapping[str, Any]) -> "Rollout":
         """From an assistant's chat message. Raises `ValueError` if it is of no known shape."""
         text, thought = _text_and_thought(message.get("content"))
         # Servers and trainers differ on the name.
@@ -68,7 +88,7 @@ class Completion:
         apart = "".join(_text_and_thought(next(filter(None, fields), None)))
         if not isinstance(calls := message.get("tool_calls") or [], list):
             raise ValueError("its tool_calls are not a list")
-        return Completion(
+        return Rollout(
             text=text, reasoning=apart or thought or None, tool_calls=tuple(map(_tool_call, calls))
         )
 
@@ -83,8 +103,38 @@ class Completion:
         )
 
     @property
+    def mask_T(self) -> Bools:
+        """True for each of `tokens` that was sampled."""
+        return np.ones(len(self.tokens or ()), bool) if self.sampled_T is None else self.sampled_T
+
+    @property
     def token_count(self) -> int | None:
-        return self.reported_tokens if self.tokens is None else len(self.tokens)
+        """Of those generated."""
+        if self.tokens is None:
+            return self.reported_tokens
+        return len(self.tokens) if self.sampled_T is None else int(self.sampled_T.sum())
+
+    @property
+    def failure(self) -> str | None:
+        return self.grader_error if self.error is None else self.error
+
+    @property
+    def failed(self) -> bool:
+        return self.failure is not None
+
+    @property
+    def parsed_M(self) -> Bools:
+        return np.array([answer is not None for answer in self.answers], dtype=bool)
+
+    @property
+    def status(self) -> Status:
+        if self.failed:
+            return Status.FAILED
+        if self.truncated:
+            return Status.TRUNCATED
+        if all(answer is None for answer in self.answers):
+            return Status.UNPARSED
+        return Status.SOLVED if self.solved_M.any() else Status.WRONG
 
 
 def _text_and_thought(content: Any) -> tuple[str, str]:
@@ -114,36 +164,3 @@ def _tool_call(call: Any) -> ToolCall:
         raise ValueError("one of its tool calls has no name")
     arguments = function.get("arguments") or "{}"
     return ToolCall(name, arguments if isinstance(arguments, str) else json.dumps(arguments))
-
-
-@dataclass(frozen=True, kw_only=True)
-class Rollout:
-    """A scored completion."""
-
-    completion: Completion
-    answers: tuple[str | None, ...]
-    """The M answers in the task's canonical form; None where one is missing."""
-    rewards_MD: Floats
-    """A missing answer is a zero row, which a pool may lower. A failed rollout is all NaN."""
-    solved_M: Bools
-    error: str | None = None
-    stated: tuple[str | None, ...] = ()
-    """The answers as they were written."""
-
-    @property
-    def failed(self) -> bool:
-        return self.error is not None
-
-    @property
-    def parsed_M(self) -> Bools:
-        return np.array([answer is not None for answer in self.answers], dtype=bool)
-
-    @property
-    def status(self) -> Status:
-        if self.failed:
-            return Status.FAILED
-        if self.completion.truncated:
-            return Status.TRUNCATED
-        if all(answer is None for answer in self.answers):
-            return Status.UNPARSED
-        return Status.SOLVED if self.solved_M.any() else Status.WRONG

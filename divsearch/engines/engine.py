@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from divsearch.core.messages import Message
-from divsearch.core.rollout import Completion
+from divsearch.core.rollout import Rollout
 from divsearch.core.sampling import Sampling
 
 
@@ -16,7 +16,7 @@ class Request:
     """One for each reply. A reply depends on its own seed, and not on what is sampled beside it."""
 
 
-OnReply = Callable[[int, Completion], None]
+OnReply = Callable[[int, Rollout], None]
 """Hears each reply as it ends, with its place among all the requests' seeds."""
 
 
@@ -26,5 +26,5 @@ class Engine(Protocol):
         requests: Sequence[Request],
         sampling: Sampling,
         on_reply: OnReply | None = None,
-    ) -> list[list[Completion]]:
+    ) -> list[list[Rollout]]:
         """Each request's replies."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from divsearch.clients.chat import ChatClient
 from divsearch.core.console import warn
-from divsearch.core.rollout import Completion
+from divsearch.core.rollout import Rollout
 from divsearch.core.sampling import Sampling
 from divsearch.engines.engine import OnReply, Request
 
@@ -19,10 +19,10 @@ class OpenAIEngine:
         requests: Sequence[Request],
         sampling: Sampling,
         on_reply: OnReply | None = None,
-    ) -> list[list[Completion]]:
+    ) -> list[list[Rollout]]:
         failed = 0
 
-        def hear(index: int, completion: Completion) -> None:
+        def hear(index: int, completion: Rollout) -> None:
             nonlocal failed
             failed += bool(completion.error)
             if completion.error and failed == 1:  # Now, since the end may be hours away.
@@ -41,7 +41,7 @@ class OpenAIEngine:
         return results
 
 
-def _never_vary(results: Sequence[Sequence[Completion]]) -> bool:
+def _never_vary(results: Sequence[Sequence[Rollout]]) -> bool:
     replies = [[c.reply.text for c in group if not c.error] for group in results]
     repeated = [group for group in replies if len(group) > 1]
     return bool(repeated) and all(len(set(group)) == 1 for group in repeated)

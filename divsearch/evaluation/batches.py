@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from divsearch.core.group import Pool, lowest_rewards, missing_ranked_last
-from divsearch.core.rollout import Completion, Status
+from divsearch.core.rollout import Rollout, Status
 from divsearch.rollouts.collect import Attempts, Question
 from divsearch.store.eval_folder import sample_line
 
@@ -52,7 +52,7 @@ class Batch:
         return [
             attempts.question.problem.id
             for attempts in self.attempts
-            if any(rollout.completion.too_long for rollout in attempts.rollouts)
+            if any(rollout.too_long for rollout in attempts.rollouts)
         ]
 
     @cached_property
@@ -71,8 +71,8 @@ class Batch:
         return None if self.tokens is None else k * self.tokens / answers
 
     @cached_property
-    def _replies(self) -> list[Completion]:
-        replies = (r.completion for attempts in self.attempts for r in attempts.rollouts)
+    def _replies(self) -> list[Rollout]:
+        replies = (r for attempts in self.attempts for r in attempts.rollouts)
         return [reply for reply in replies if not reply.error]
 
 
@@ -105,7 +105,7 @@ class Candidates(Batch):
     def _spent(self) -> list[np.ndarray]:
         """For each problem, the tokens generated up to each of its candidates."""
         return [
-            np.cumsum([r.completion.token_count or 0 for r in attempts.rollouts])[
+            np.cumsum([r.token_count or 0 for r in attempts.rollouts])[
                 [not r.failed for r in attempts.rollouts]
             ]
             for attempts in self.attempts

@@ -9,14 +9,14 @@ import numpy as np
 from divsearch.clients.judge.cache import judging_job
 from divsearch.core.console import say
 from divsearch.core.errors import UsageError
-from divsearch.core.rollout import Completion
+from divsearch.core.rollout import Rollout
 from divsearch.core.sampling import Sampling
 from divsearch.core.seeds import content_hash
 from divsearch.engines.engine import Engine, OnReply, Request
 from divsearch.evaluation.generation import Generation
 from divsearch.store.sample_cache import SampleCache, discard_caches, samples_folder
 
-NO_ROOM = Completion(text="", truncated=True, too_long=True, tokens=(), log_probs_T=np.empty(0))
+NO_ROOM = Rollout(text="", truncated=True, too_long=True, tokens=(), log_probs_T=np.empty(0))
 
 
 @dataclass(frozen=True)
@@ -84,9 +84,9 @@ class CachingEngine(ExitStack):
 
     def generate(
         self, requests: Sequence[Request], sampling: Sampling, on_reply: OnReply | None = None
-    ) -> list[list[Completion]]:
+    ) -> list[list[Rollout]]:
         caches = self._caches_for(sampling)
-        replies: dict[int, Completion] = {}
+        replies: dict[int, Rollout] = {}
         missing: list[tuple[int, str]] = []
         wanted = []
         for request in requests:
@@ -109,7 +109,7 @@ class CachingEngine(ExitStack):
             for index, reply in replies.items():
                 on_reply(index, reply)
 
-        def keep(position: int, reply: Completion) -> None:
+        def keep(position: int, reply: Rollout) -> None:
             index, key = missing[position]
             if not (reply.error or reply.too_long):
                 for cache in caches:

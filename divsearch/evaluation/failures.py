@@ -31,7 +31,7 @@ def first_failure(batch: Sequence[Attempts]) -> str:
     own, rollout = next((own, r) for own in batch for r in own.rollouts if r.failed)
     answers = ", ".join(f"{answer!r:.120}" for answer in rollout.stated if answer is not None)
     place = f"problem '{own.question.problem.id}'" + f", answered {answers}" * bool(answers)
-    return f"The first is of {place}: {rollout.error}"
+    return f"The first is of {place}: {rollout.failure}"
 
 
 def with_failures(batch: Sequence[Attempts], pools: Sequence[Pool], *, solved: bool) -> list[Pool]:
@@ -72,8 +72,8 @@ def _filled(attempts: Attempts, pool: Pool, rewards: Mapping[str, float], solved
         rewards_GMD=rows(pool.rewards_GMD, [rewards[name] for name in pool.problem.components]),
         solved_GM=rows(pool.solved_GM, solved),
         answers=items(pool.answers, (leader,) * pool.prompting.answers),
-        texts=[rollout.completion.text for rollout in attempts.rollouts],
-        log_probs=[rollout.completion.log_probs_T for rollout in attempts.rollouts],
+        texts=[rollout.text for rollout in attempts.rollouts],
+        log_probs=[rollout.log_probs_T for rollout in attempts.rollouts],
         lengths_G=None if lengths_G is None else rows(lengths_G, lengths_G.max(initial=0)),
         ratings_GM=None if ratings_GM is None else rows(ratings_GM, _above(ratings_GM)),
     )

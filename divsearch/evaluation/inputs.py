@@ -7,7 +7,7 @@ from types import NoneType
 
 from divsearch.core import limits
 from divsearch.core.errors import UsageError
-from divsearch.core.rollout import Completion
+from divsearch.core.rollout import Rollout
 from divsearch.store.rows import read_json_lines, read_whole
 from divsearch.store.sources.files import row_suffix
 from divsearch.store.sources.json_values import read_json
@@ -19,13 +19,13 @@ OUR_FIELDS = {"sample", "status", "answers"}
 
 def read_completions(
     path: Path, known: Collection[str], where: str
-) -> tuple[dict[str, list[Completion]], int | None]:
+) -> tuple[dict[str, list[Rollout]], int | None]:
     """Each named problem's completions in file order, and m if an evaluation wrote the file.
 
     `known` holds the ids of `where`.
     """
     counts: set[int] = set()
-    completions: dict[str, list[Completion]] = {}
+    completions: dict[str, list[Rollout]] = {}
     is_json = row_suffix(path.name) in (".json", ".json.gz")
     lines = read_json(path, ["completion", "id"]) if is_json else read_json_lines(path)
     for number, line in lines:
@@ -45,7 +45,7 @@ def read_completions(
             "tool_calls": line.get("tool_calls"),
         }
         try:
-            said = Completion.of_message(message)
+            said = Rollout.of_message(message)
         except ValueError as fault:
             raise UsageError(f"{place} has an unreadable completion: {fault}.", LINE_FORM) from None
         if len(said.text) > limits.REPLY_CHARACTERS:

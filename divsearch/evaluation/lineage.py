@@ -7,7 +7,7 @@ from typing import Any
 
 from divsearch.core.adaptive_search import AdaptiveSearch, Call, Candidate, Rejected
 from divsearch.core.goal import around_request
-from divsearch.core.rollout import Completion, Rollout
+from divsearch.core.rollout import Rollout
 from divsearch.core.seeds import derive_rng, derive_seed
 from divsearch.core.task import Task
 from divsearch.engines.engine import Request
@@ -26,7 +26,7 @@ class Birth:
 
     call: int
     """Its call's place in the round."""
-    reply: Completion
+    reply: Rollout
     answer: str | None
     record: dict[str, Any]
 
@@ -102,7 +102,7 @@ class Lineage:
             requests.append(Request(messages, [seed]))
         return requests
 
-    def births(self, replies: Sequence[Completion]) -> list[Birth]:
+    def births(self, replies: Sequence[Rollout]) -> list[Birth]:
         births, room, size = [], self._budget - self.made, self._brief.answers
         for place, (call, reply) in enumerate(zip(self._calls, replies, strict=True)):
             record = {"round": self._rounds + 1, **call.notes, "parents": list(call.parents)}

@@ -11,7 +11,7 @@ from divsearch.core.embedder import Embedder
 from divsearch.core.errors import UsageError
 from divsearch.core.estimator import Estimator
 from divsearch.core.problem import Problem, Prompting
-from divsearch.core.rollout import Completion
+from divsearch.core.rollout import Rollout
 from divsearch.core.sampling import Sampling
 from divsearch.core.search_strategy import VerifiedSearch
 from divsearch.core.task import Task
@@ -55,7 +55,7 @@ class SearchPlan:
     verifier: Verifier | None
     samples: int | None
     """Independent rollouts of each problem. None for every line of a file, or if none is needed."""
-    replies: Generation | Mapping[str, Sequence[Completion]]
+    replies: Generation | Mapping[str, Sequence[Rollout]]
     """How to make them, or each problem's own."""
 
     def work(self) -> object:
@@ -107,7 +107,7 @@ def plan_search(
     settings: Settings,
     task: Task,
     problems: Sequence[Problem],
-    stored: Mapping[str, Sequence[Completion]],
+    stored: Mapping[str, Sequence[Rollout]],
     data: DataFolder | None,
 ) -> SearchPlan:
     options, sections = settings.options, settings.sections
@@ -133,7 +133,7 @@ def plan_search(
         verifier = Verifier(verified[0], task, settings.judge, registry)
         verifier.check(problems, has_log_probs=not stored and request.engine != "openai")
 
-    replies: Generation | Mapping[str, Sequence[Completion]] = stored
+    replies: Generation | Mapping[str, Sequence[Rollout]] = stored
     method = pick_method(subject.config, request.recipe, section(sections, "method"), registry)
     if subject.model is not None:
         ask = partial(promptings_of, answers=answers, samples=samples or 1, seed=options.seed)
@@ -187,7 +187,7 @@ def _check_metrics(
 
 def _problems(
     request: EvalRequest, subject: Subject, data: DataFolder, task: Task, options: EvalOptions
-) -> tuple[list[Problem], dict[str, list[Completion]], int | None]:
+) -> tuple[list[Problem], dict[str, list[Rollout]], int | None]:
     """The problems to evaluate, with any completions from a file, and the m that it records."""
     problems = list(map(task.for_evaluation, data.problems(options.split, task)))
     known, where = (
@@ -222,7 +222,7 @@ def _problems(
 
 
 def _beyond_the_pool(
-    k: int, answers: int, pool_size: int, stored: Mapping[str, Sequence[Completion]]
+    k: int, answers: int, pool_size: int, stored: Mapping[str, Sequence[Rollout]]
 ) -> UsageError:
     rollouts = math.ceil(k / answers)
     if stored:

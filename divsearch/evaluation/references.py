@@ -7,7 +7,7 @@ import numpy as np
 
 from divsearch.core.diversity import reward_diversity
 from divsearch.core.problem import Problem, Prompting
-from divsearch.core.rollout import Completion
+from divsearch.core.rollout import Rollout
 from divsearch.core.seeds import derive_rng
 from divsearch.core.task import Task
 from divsearch.evaluation.measuring import search_values
@@ -41,7 +41,7 @@ def _baseline(
     for problem in problems:
         rng = derive_rng("baseline", problem.id)
         answers = [task.baseline(problem, rng) for _ in range(draws)]
-        replies = [Completion(text=task.format_reply([a])) for a in answers if a is not None]
+        replies = [Rollout(text=task.format_reply([a])) for a in answers if a is not None]
         pool = score_attempts(task, [Question(problem, Prompting())], [replies])[0].pool()
         if len(pool) < draws:
             return None

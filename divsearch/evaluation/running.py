@@ -181,7 +181,7 @@ def _predictions(plan: EvalPlan, batch: Batch) -> dict[str, list[dict[str, Any]]
     rows = [
         {**plan.task.export_row(own.question.problem), "prediction": text}
         for own in batch.attempts
-        if (replies := [r.completion for r in own.rollouts if not r.completion.error])
+        if (replies := [r for r in own.rollouts if not r.error])
         if (text := plan.task.export_reply(own.question.problem, replies[0].reply)) is not None
     ]
     return {f"{plan.subject.label}_{plan.task.export_name}": rows}

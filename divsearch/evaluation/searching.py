@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from divsearch.core.adaptive_search import AdaptiveSearch
 from divsearch.core.console import Progress, say, showing, warn
 from divsearch.core.errors import DivsearchError
-from divsearch.core.rollout import GIVEN_UP, Completion
+from divsearch.core.rollout import GIVEN_UP, Rollout
 from divsearch.core.sampling import Sampling
 from divsearch.core.seeds import derive_seed
 from divsearch.engines.engine import Engine
@@ -18,7 +18,7 @@ from divsearch.evaluation.metrics import GREEDY, INDEPENDENT
 from divsearch.evaluation.plan import SearchPlan
 from divsearch.rollouts.collect import Question, generate_each, score_attempts
 
-Replies = Sequence[Sequence[Completion]]
+Replies = Sequence[Sequence[Rollout]]
 
 
 def make_batches(
@@ -91,8 +91,8 @@ def flag_trouble(batch: Batch) -> None:
     counts = batch.counts()
     total = sum(counts.values())
     rollouts = [rollout for attempts in batch.attempts for rollout in attempts.rollouts]
-    errors = [rollout.error for rollout in rollouts if rollout.failed]
-    unanswered = [error for rollout in rollouts if (error := rollout.completion.error)]
+    errors = [rollout.failure for rollout in rollouts if rollout.failed]
+    unanswered = [error for rollout in rollouts if (error := rollout.error)]
     given_up = [error for error in unanswered if error.startswith(GIVEN_UP)]
     is_sampled = batch.questions is not None or isinstance(batch, Candidates)
     if is_sampled and (given_up or len(unanswered) == total):
@@ -105,7 +105,7 @@ def flag_trouble(batch: Batch) -> None:
             f"No rollout could be scored. {first_failure(batch.attempts)}.",
             "Fix the grader, and run the command again. No reply is generated twice.",
         )
-    if all(rollout.completion.too_long for rollout in rollouts):
+    if all(rollout.too_long for rollout in rollouts):
         raise DivsearchError(
             "Every prompt is too long for the model, with a reply of sampling.max_tokens.",
             "Lower that, or serve the model with a longer context.",
@@ -118,7 +118,7 @@ def flag_trouble(batch: Batch) -> None:
     if errors and not too_many_failed(counts):
         first = first_failure(batch.attempts)
         warn(f"{len(errors)} of {total} rollouts could not be scored, and earn nothing. {first}.")
-    cut = counts["truncated"] - sum(rollout.completion.too_long for rollout in rollouts)
+    cut = counts["truncated"] - sum(rollout.too_long for rollout in rollouts)
     if cut > total / 4:
         warn(f"{cut} of {total} replies were cut short. See sampling.max_tokens.")
     if counts["unparsed"] > total / 2:

@@ -8,13 +8,13 @@ from divsearch.core.goal import around_request, goal_as_tally, goal_in_words
 from divsearch.core.group import Pool
 from divsearch.core.messages import Message, as_messages
 from divsearch.core.problem import Problem, Prompting
-from divsearch.core.rollout import Completion, Rollout
+from divsearch.core.rollout import Rollout
 from divsearch.core.sampling import Sampling
 from divsearch.core.seeds import derive_seed
 from divsearch.core.task import Task
 from divsearch.engines.engine import Engine, OnReply, Request
 from divsearch.rollouts.conventions import conventional
-from divsearch.rollouts.scoring import score_completions
+from divsearch.rollouts.scoring import score_rollouts
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,6 @@ class Attempts:
 
     question: Question
     rollouts: Sequence[Rollout]
-    replayed: int = 0
-    """How many of the first rollouts were sampled at an earlier step."""
 
     def pool(self) -> Pool:
         return Pool.of(self.question.problem, self.question.prompting, self.rollouts)
@@ -60,11 +58,11 @@ def collect(
     samples: int,
     sampling: Sampling,
     seed: int,
-    earlier: Sequence[Sequence[Completion]] | None = None,
+    earlier: Sequence[Sequence[Rollout]] | None = None,
 ) -> list[Attempts]:
     """`samples` rollouts of each question, each seeded by (seed, problem id, sample number).
 
-    A question's `earlier` completions are its first samples, and only the rest are generated.
+    A question's `earlier` rollouts are its first samples, and only the rest are generated.
     """
     earlier = earlier or [()] * len(questions)
     requests = [
@@ -75,8 +73,7 @@ def collect(
         for question, old in zip(questions, earlier, strict=True)
     ]
     pairs = zip(earlier, engine.generate(requests, sampling), strict=True)
-    batch = score_attempts(task, questions, [[*old, *new] for old, new in pairs])
-    return [replace(a, replayed=len(old)) for a, old in zip(batch, earlier, strict=True)]
+    return score_attempts(task, questions, [[*old, *new] for old, new in pairs])
 
 
 def generate_each(
@@ -87,7 +84,7 @@ def generate_each(
     sampling: Sampling,
     seed: int,
     on_reply: OnReply | None = None,
-) -> list[list[Completion]]:
+) -> list[list[Rollout]]:
     """For each problem, a reply to each of its questions, seeded as `collect` seeds them."""
     requests = [
         Request(
@@ -103,11 +100,11 @@ def generate_each(
 def score_attempts(
     task: Task,
     questions: Sequence[Question],
-    completions: Sequence[Sequence[Completion]],
+    unscored: Sequence[Sequence[Rollout]],
     *,
     graded: bool = True,
 ) -> list[Attempts]:
-    pairs = list(zip(questions, completions, strict=True))
+    pairs = list(zip(questions, unscored, strict=True))
     replies = [(q.problem, q.prompting.answers, reply) for q, replies in pairs for reply in replies]
-    rollouts = iter(score_completions(task, replies, graded=graded))
+    rollouts = iter(score_rollouts(task, replies, graded=graded))
     return [Attempts(q, [next(rollouts) for _ in replies]) for q, replies in pairs]

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from numbers import Real
 
 import numpy as np
 
 from divsearch.core.errors import DivsearchError, UsageError, describe
 from divsearch.core.problem import Problem
-from divsearch.core.rollout import Completion, NotScored, Rollout
+from divsearch.core.rollout import NotScored, Rollout
 from divsearch.core.task import Rewards, Task
 from divsearch.rollouts.conventions import split_conventionally
 from divsearch.rollouts.judging import with_ratings
@@ -19,10 +20,10 @@ Item = tuple[Problem, str]
 Verdict = Rewards | Exception
 
 
-def score_completions(
-    task: Task, replies: Sequence[tuple[Problem, int, Completion]], *, graded: bool = True
+def score_rollouts(
+    task: Task, replies: Sequence[tuple[Problem, int, Rollout]], *, graded: bool = True
 ) -> list[Rollout]:
-    """Scores each (problem, m, completion), in one call to the task's batch scorer.
+    """Scores each (problem, m, rollout), in one call to the task's batch scorer.
 
     Without `graded` the answers are only read, and their rewards are 0.
     """
@@ -32,26 +33,22 @@ def score_completions(
 
 def score_answers(
     task: Task,
-    replies: Sequence[tuple[Problem, Completion, Sequence[str | None]]],
+    replies: Sequence[tuple[Problem, Rollout, Sequence[str | None]]],
     *,
     graded: bool = True,
 ) -> list[Rollout]:
     items = [(p, text) for p, _, texts in replies for text in texts if text is not None]
     verdicts = iter(grade(task, items) if graded else [None] * len(items))
     return [
-        _rollout(
-            task, problem, reply, texts, [None if t is None else next(verdicts) for t in texts]
-        )
+        _scored(task, problem, reply, texts, [None if t is None else next(verdicts) for t in texts])
         for problem, reply, texts in replies
     ]
 
 
-def read_answers(
-    task: Task, problem: Problem, count: int, completion: Completion
-) -> list[str | None]:
-    if completion.error:
+def read_answers(task: Task, problem: Problem, count: int, rollout: Rollout) -> list[str | None]:
+    if rollout.error:
         return [None] * count
-    return answers_in(task, problem, count, completion.reply)
+    return answers_in(task, problem, count, rollout.reply)
 
 
 def answers_in(task: Task, problem: Problem, count: int, reply: str) -> list[str | None]:
@@ -103,29 +100,29 @@ def _checked(task: Task, problem: Problem, verdict: object) -> Verdict:
     return verdict
 
 
-def _rollout(
+def _scored(
     task: Task,
     problem: Problem,
-    completion: Completion,
+    rollout: Rollout,
     answers: Sequence[str | None],
     verdicts: Sequence[Verdict | None],
 ) -> Rollout:
     rewards_MD = np.zeros((len(answers), len(problem.components)))
     solved_M = np.zeros(len(answers), dtype=bool)
-    error = completion.error
+    error = None
     for index, verdict in enumerate(verdicts):
         if isinstance(verdict, Exception):
             error = str(verdict) if isinstance(verdict, NotScored) else describe(verdict)
         elif verdict is not None:
             rewards_MD[index] = [verdict[name] for name in problem.components]
             solved_M[index] = task.solved(problem, verdict)
-    if error is not None:
+    if error is not None or rollout.error is not None:
         rewards_MD[:], solved_M[:] = np.nan, False
-    return Rollout(
-        completion=completion,
+    return replace(
+        rollout,
+        stated=tuple(answers),
         answers=tuple(None if a is None else task.canonical(problem, a) for a in answers),
         rewards_MD=rewards_MD,
         solved_M=solved_M,
-        error=error,
-        stated=tuple(answers),
+        grader_error=error,
     )

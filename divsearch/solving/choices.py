@@ -17,7 +17,7 @@ def choice_line(metric: Metric, attempts: Attempts, pool: Pool, *, graded: bool)
     error = shortfall([pool], metric.k, metric.strategy)
     pick = None if error else metric.strategy.search(pool, metric.k).pick
     if pick is None:
-        failure = next((rollout.error for rollout in attempts.rollouts if rollout.failed), None)
+        failure = next((rollout.failure for rollout in attempts.rollouts if rollout.failed), None)
         reason = (failure or error) if error else "no reply held an answer"
         return line | {"answer": None, "error": reason, "alternatives": []}
 

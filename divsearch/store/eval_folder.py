@@ -68,24 +68,23 @@ def unused_folder(folder: Path) -> Path:
 def sample_line(
     problem: Problem, sample: int, rollout: Rollout, stated_weights: Sequence[float] | None
 ) -> dict[str, Any]:
-    completion = rollout.completion
     line: dict[str, Any] = {
         "id": problem.id,
         "sample": sample,
-        "completion": None if completion.error else completion.text,
+        "completion": None if rollout.error else rollout.text,
         "status": rollout.status.value,
-        "truncated": completion.truncated,
-        "tokens": completion.token_count,
+        "truncated": rollout.truncated,
+        "tokens": rollout.token_count,
         "answers": rollout.answers,
     }
     if stated_weights is not None:
         line["stated_weights"] = dict(zip(problem.components, stated_weights, strict=True))
-    if completion.reasoning is not None:
-        line["reasoning"] = completion.reasoning
-    if completion.tool_calls:
-        line["tool_calls"] = list(map(asdict, completion.tool_calls))
+    if rollout.reasoning is not None:
+        line["reasoning"] = rollout.reasoning
+    if rollout.tool_calls:
+        line["tool_calls"] = list(map(asdict, rollout.tool_calls))
     if rollout.failed:
-        return line | {"rewards": None, "scores": None, "solved": None, "error": rollout.error}
+        return line | {"rewards": None, "scores": None, "solved": None, "error": rollout.failure}
     rows = rollout.rewards_MD.tolist()
     return line | {
         "rewards": [dict(zip(problem.components, row, strict=True)) for row in rows],

@@ -11,9 +11,12 @@ import numpy as np
 
 from divsearch.core.errors import DivsearchError, describe
 from divsearch.core.reply import ToolCall
-from divsearch.core.rollout import Completion
+from divsearch.core.rollout import Rollout
 from divsearch.store.folders import home
 from divsearch.store.formats import FORMAT
+
+KEPT = ("text", "truncated", "tokens", "log_probs_T", "entropy", "reasoning")
+KEPT += ("reported_tokens", "reported_prompt_tokens")
 
 
 def samples_folder() -> Path:
@@ -58,7 +61,7 @@ class SampleCache:
             self._writer.close()
         self._reader.close()
 
-    def get(self, key: str) -> Completion | None:
+    def get(self, key: str) -> Rollout | None:
         """Only what was there when the cache was opened."""
         if (place := self._places.get(key.encode())) is None:
             return None
@@ -71,11 +74,13 @@ class SampleCache:
             if "tool_calls" not in fields and (fields["tokens"] is not None or not fields["text"]):
                 return None
             fields["tool_calls"] = tuple(ToolCall(**call) for call in fields.get("tool_calls", ()))
-            return Completion(**fields)
+            return Rollout(**fields)
         return None
 
-    def put(self, key: str, completion: Completion) -> None:
-        text = json.dumps(asdict(completion), default=np.ndarray.tolist, separators=(",", ":"))
+    def put(self, key: str, rollout: Rollout) -> None:
+        fields = {name: getattr(rollout, name) for name in KEPT}
+        fields["tool_calls"] = list(map(asdict, rollout.tool_calls))
+        text = json.dumps(fields, default=np.ndarray.tolist, separators=(",", ":"))
         self._write(f"{key} {text}\n".encode())
 
     def _write(self, line: bytes) -> None:

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from divsearch.core.estimator import Step
 from divsearch.store.run_folder import RunFolder
-from divsearch.training.experience import Experience
+from divsearch.training.batches import Update
 from divsearch.training.format_warmup import Student
 from divsearch.training.metrics import Metrics
 
@@ -23,7 +23,7 @@ class Backend(Student, Protocol):
     def updates_begun(self) -> int:
         """It rises before the weights change."""
 
-    def learn(self, batch: Sequence[Experience], step: Step) -> Metrics:
+    def learn(self, updates: Sequence[Update], step: Step) -> Metrics:
         """Makes a step's updates, and returns `learning_metrics`."""
 
     def save(self, folder: Path) -> None:

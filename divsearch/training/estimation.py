@@ -1,42 +1,55 @@
-"""Handing groups to an estimator, and checking what comes back."""
+"""From scored rollouts to advantages: the method's estimate, and the penalties on long replies."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from divsearch.core.arrays import Bools
+from divsearch.core.arrays import Bools, Floats
 from divsearch.core.embedder import Embedder, embed_each
 from divsearch.core.errors import DivsearchError
 from divsearch.core.estimator import Estimate, Estimator, Step
 from divsearch.core.group import Group
+from divsearch.core.problem import Problem
+from divsearch.core.rollout import Rollout
+from divsearch.core.task import Task
 from divsearch.rollouts.collect import Attempts
-from divsearch.training.dapo import PenalisedAttempts
+from divsearch.rollouts.scoring import read_answers
+
+if TYPE_CHECKING:
+    from divsearch.training.plan import Plan
+
+IDLE_TAIL = 0.1
+"""A reply has run on if this last share of its text changes none of its answers."""
 
 
-def estimate_attempts(
-    estimator: Estimator,
-    embedder: Embedder | None,
-    batch: Sequence[Attempts],
-    step: Step,
-    *,
-    defines_solved: bool = True,
-) -> Estimate:
-    """An advantage for every rollout. A failed one gets 0, and its group never sees it."""
-    scored = [np.array([not rollout.failed for rollout in a.rollouts]) for a in batch]
-    groups = [
-        _group(attempts, scored_G, defines_solved)
-        for attempts, scored_G in zip(batch, scored, strict=True)
+def with_advantages(
+    plan: "Plan", batch: Sequence[Attempts], step: Step
+) -> tuple[list[Attempts], Estimate]:
+    """A failed rollout gets 0, and its group never sees it."""
+    scored = [np.array([not rollout.failed for rollout in own.rollouts]) for own in batch]
+    groups = [_group(plan, attempts) for attempts in batch]
+    estimate = estimate_groups(plan.estimator, plan.embedder, groups, scored, step)
+    lowered = penalise_running_on(plan.task, batch, estimate.advantages, plan.train.run_on_penalty)
+    weighed = [
+        Attempts(
+            own.question,
+            [replace(r, advantage=a) for r, a in zip(own.rollouts, values_G.tolist(), strict=True)],
+        )
+        for own, values_G in zip(batch, lowered, strict=True)
     ]
-    return estimate_groups(estimator, embedder, groups, scored, step)
+    return weighed, estimate
 
 
-def _group(attempts: Attempts, scored_G: Bools, defines_solved: bool) -> Group:
+def _group(plan: "Plan", attempts: Attempts) -> Group:
     group = Group.of(attempts.question.problem, attempts.question.prompting, attempts.rollouts)
-    group = replace(group, defines_solved=defines_solved)
-    if isinstance(attempts, PenalisedAttempts):
-        return group.penalised(attempts.penalties_G[scored_G])
-    return group
+    group = replace(group, defines_solved=plan.task.defines_solved)
+    if not (buffer := plan.train.overlong_tokens):
+        return group
+    lengths = [rollout.token_count or 0 for rollout in attempts.rollouts if not rollout.failed]
+    shares_G = np.array([overlong_share(n, plan.sampling.max_tokens or 0, buffer) for n in lengths])
+    return group.penalised(plan.train.overlong_penalty * shares_G)
 
 
 def estimate_groups(
@@ -71,3 +84,34 @@ def _embedded(estimator: Estimator, embedder: Embedder, groups: Sequence[Group])
     texts = [estimator.text_to_embed(text) for group in groups for text in group.texts]
     parts = np.split(embed_each(embedder, texts), np.cumsum([len(group) for group in groups])[:-1])
     return [replace(group, embeddings_GE=own) for group, own in zip(groups, parts, strict=True)]
+
+
+def overlong_share(length: int, limit: int, buffer: int) -> float:
+    """DAPO's: 0 until the last `buffer` tokens before the limit, and then rising to 1 at it."""
+    return max(0, length - (limit - buffer)) / buffer
+
+
+def penalise_running_on(
+    task: Task, batch: Sequence[Attempts], advantages: Sequence[Floats], penalty: float
+) -> list[Floats]:
+    """No reward reads past the last answer, so nothing else keeps a model ending its replies.
+
+    The unit is the root mean square of the step's advantages, so no reward's scale matters.
+    """
+    if not penalty or not batch:
+        return list(advantages)
+    cost = penalty * np.sqrt(np.mean(np.concatenate(advantages) ** 2))
+    lowered = []
+    for attempts, advantages_G in zip(batch, advantages, strict=True):
+        scored_G = np.array([not rollout.failed for rollout in attempts.rollouts])
+        ran_G = np.array([_ran_on(task, attempts.question.problem, r) for r in attempts.rollouts])
+        share = ran_G.sum() / max(1, scored_G.sum())
+        lowered.append(advantages_G - cost * scored_G * (ran_G - share))
+    return lowered
+
+
+def _ran_on(task: Task, problem: Problem, rollout: Rollout) -> bool:
+    if rollout.failed or not rollout.truncated or rollout.stated[-1] is None:
+        return False
+    shorter = replace(rollout, text=rollout.text[: int(len(rollout.text) * (1 - IDLE_TAIL))])
+    return tuple(read_answers(task, problem, len(rollout.stated), shorter)) == rollout.stated

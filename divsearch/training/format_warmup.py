@@ -16,7 +16,7 @@ import numpy as np
 
 from divsearch.core.console import Progress, say, showing, warn
 from divsearch.core.problem import Problem
-from divsearch.core.rollout import Completion
+from divsearch.core.rollout import Rollout
 from divsearch.core.sampling import Sampling
 from divsearch.core.seeds import derive_rng, derive_seed
 from divsearch.core.task import Task
@@ -40,7 +40,7 @@ WARMEST_OWN_REPLIES = 0.7
 MOST_DRAWS = 2
 """Of one round's problems. A model that finishes no reply in so many has nothing to imitate."""
 
-Update = Callable[[Sequence[TokenGroup], float], float]
+Imitate = Callable[[Sequence[TokenGroup], float], float]
 """Makes one supervised update at a rate, and returns its loss."""
 
 
@@ -55,7 +55,7 @@ class Student(Protocol):
     def engine(self) -> Engine:
         """Samples from the newest weights."""
 
-    def imitating(self) -> AbstractContextManager[Update]:
+    def imitating(self) -> AbstractContextManager[Imitate]:
         """The optimiser's state does not outlive the block."""
 
 
@@ -115,7 +115,7 @@ class FormatWarmup:
             tokens=self._tokens,
         )
 
-    def _teach(self, update: Update, share: float) -> tuple[int, float]:
+    def _teach(self, update: Imitate, share: float) -> tuple[int, float]:
         done, rng = 0, derive_rng(self.seed, "format")
         rounds = self._rounds(rng)
         while done < self.most_updates:
@@ -201,7 +201,7 @@ class FormatWarmup:
         ]
         return [(q, own) for q, own in zip(questions, found, strict=True) if len(own) >= answers]
 
-    def _answer_text(self, question: Question, reply: Completion) -> str | None:
+    def _answer_text(self, question: Question, reply: Rollout) -> str | None:
         """As much of a reply's content as still reads as the same answer inside the format."""
         if reply.truncated or reply.error:
             return None
@@ -210,7 +210,7 @@ class FormatWarmup:
         tags = "|".join(map(re.escape, {*task.answer_tags(1), *task.answer_tags(answers)}))
         for text in (re.sub(f"</?(?:{tags})>", "", reply.reply), stated or ""):
             text = text.strip()
-            read = self._read(question, Completion(text=task.format_reply([text] * answers)))
+            read = self._read(question, Rollout(text=task.format_reply([text] * answers)))
             if not text or None in read:
                 continue
             meant = text if stated is None else stated
@@ -253,19 +253,19 @@ class FormatWarmup:
         """Those that parse and fit. They share one prompt, which is then computed once."""
         (prompt,) = self.chat.encode_prompts([question.messages(self.task)], self.sampling)
         written = (write(prompt) for _ in range(EXAMPLES_PER_UPDATE))
-        replies = [r for r in written if r and None not in self._read(question, Completion(text=r))]
+        replies = [r for r in written if r and None not in self._read(question, Rollout(text=r))]
         replies = list(filter(self._fits, replies))
         return TokenGroup(prompt, self.chat.encode_replies(replies) if replies else [])
 
     def _questions(self, most: int, rng: np.random.Generator) -> list[Question]:
         return [self.ask(self.problems[i]) for i in rng.permutation(len(self.problems))[:most]]
 
-    def _read(self, question: Question, reply: Completion) -> list[str | None]:
+    def _read(self, question: Question, reply: Rollout) -> list[str | None]:
         return read_answers(self.task, question.problem, question.prompting.answers, reply)
 
     def _sample(
         self, questions: Sequence[Question], samples: int, sampling: Sampling, *purpose: str | int
-    ) -> list[list[Completion]]:
+    ) -> list[list[Rollout]]:
         replies = generate_each(
             self.task,
             self.student.engine,
@@ -277,6 +277,6 @@ class FormatWarmup:
         return replies
 
 
-def _shows_no_format(question: Question, cut: Completion) -> bool:
+def _shows_no_format(question: Question, cut: Rollout) -> bool:
     is_all_thought = cut.reply.reasoning is not None and not cut.reply.strip()
     return is_all_thought or question.prompting.answers == 1

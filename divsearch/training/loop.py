@@ -5,19 +5,15 @@ from collections.abc import Generator
 
 from divsearch.core.console import say, warn
 from divsearch.core.errors import describe
-from divsearch.core.estimator import Step
 from divsearch.core.interrupts import held_back
-from divsearch.core.rollout import Rollout
 from divsearch.store.drafts import building, clear_leftovers, flush, write_whole
 from divsearch.store.run_folder import RunFolder
 from divsearch.training.backend import Backend
+from divsearch.training.batches import sample_batch, split_updates
 from divsearch.training.checkpoints import Checkpoints, CheckpointState
-from divsearch.training.dapo import penalise_overlong, penalise_running_on
-from divsearch.training.estimation import estimate_attempts
-from divsearch.training.experience import Experience
+from divsearch.training.estimation import with_advantages
 from divsearch.training.format_warmup import RECORD, FormatWarmup
-from divsearch.training.gathering import gather
-from divsearch.training.metrics import Metrics, estimate_metrics, replay_metrics, rollout_metrics
+from divsearch.training.metrics import Metrics, estimate_metrics
 from divsearch.training.no_signal import has_no_signal, no_signal_error
 from divsearch.training.plan import Plan, ask
 from divsearch.training.replay import Replay
@@ -51,9 +47,11 @@ def take_steps(plan: Plan, backend: Backend, run: RunFolder) -> Generator[Metric
     try:
         for index in range(start, options.steps):
             began, step, done = time.monotonic(), plan.step(index), index + 1
-            experiences, metrics, sample = _experience(plan, backend, replay, step)
+            batch, metrics, sample = sample_batch(plan, backend.engine, replay, step)
+            batch, estimate = with_advantages(plan, batch, step)
+            metrics |= estimate_metrics(estimate)
             with held_back():
-                metrics |= backend.learn(experiences, step)
+                metrics |= backend.learn(split_updates(batch, options), step)
                 line = {"step": done, **metrics, "seconds": round(time.monotonic() - began, 4)}
                 # Logged before it is saved: resuming can cut a line, and could not make one.
                 run.log(line)
@@ -152,33 +150,3 @@ def _save_on_stopping(plan: Plan, backend: Backend, run: RunFolder, state: Check
 
 def _is_due(done: int, interval: int) -> bool:
     return interval > 0 and done % interval == 0
-
-
-def _experience(
-    plan: Plan, backend: Backend, replay: Replay, step: Step
-) -> tuple[list[Experience], Metrics, Rollout]:
-    """With one rollout, to show if there is nothing to learn from."""
-    options, sampling = plan.train, plan.sampling
-    gathered = gather(plan, backend.engine, replay, step)
-    batch = gathered.kept
-    if options.overlong_tokens:
-        assert sampling.max_tokens
-        penalty = (sampling.max_tokens, options.overlong_tokens, options.overlong_penalty)
-        batch = [penalise_overlong(attempts, *penalty) for attempts in batch]
-    estimate = estimate_attempts(
-        plan.estimator, plan.embedder, batch, step, defines_solved=plan.task.defines_solved
-    )
-    advantages = penalise_running_on(plan.task, batch, estimate.advantages, options.run_on_penalty)
-    messages = [attempts.question.messages(plan.task) for attempts in batch]
-    prompts = plan.source.chat.encode_prompts(messages, sampling) if batch else []
-    experiences = [
-        Experience(prompt, attempts.rollouts, advantages_G, attempts.replayed)
-        for prompt, attempts, advantages_G in zip(prompts, batch, advantages, strict=True)
-    ]
-    metrics = (
-        rollout_metrics(gathered.sampled)
-        | gathered.metrics
-        | (replay_metrics(gathered.sampled) if options.replay_share else {})
-        | estimate_metrics(estimate)
-    )
-    return experiences, metrics, gathered.sampled[0].rollouts[-1]

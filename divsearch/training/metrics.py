@@ -34,8 +34,7 @@ def mean(values: Iterable[float]) -> float | None:
 def rollout_metrics(batch: Sequence[Attempts]) -> Metrics:
     rollouts = [rollout for attempts in batch for rollout in attempts.rollouts]
     pools = [pool for attempts in batch if len(pool := attempts.pool())]
-    completions = [rollout.completion for rollout in rollouts]
-    fresh = [rollout for attempts in batch for rollout in attempts.rollouts[attempts.replayed :]]
+    fresh = [rollout for rollout in rollouts if not rollout.replayed]
     by_component = defaultdict(list)
     for pool in pools:
         for name, value in zip(
@@ -47,8 +46,8 @@ def rollout_metrics(batch: Sequence[Attempts]) -> Metrics:
         "solved": mean(pool.solved_GM.mean() for pool in pools),
         "diversity": mean(map(reward_diversity, pools)),
         "distinct": mean(map(distinct_share, pools)),
-        "entropy": mean(c.entropy for c in completions if c.entropy is not None),
-        "truncated": mean(completion.truncated for completion in completions),
+        "entropy": mean(r.entropy for r in rollouts if r.entropy is not None),
+        "truncated": mean(rollout.truncated for rollout in rollouts),
         "unparsed": mean(rollout.status is Status.UNPARSED for rollout in rollouts),
         "failed": mean(rollout.failed for rollout in rollouts),
         "rollouts": len(fresh),
@@ -59,12 +58,12 @@ def rollout_metrics(batch: Sequence[Attempts]) -> Metrics:
 
 def replay_metrics(batch: Sequence[Attempts]) -> Metrics:
     """The generation that replay saved, to set beside `rollouts` and `tokens`."""
-    old = [rollout for attempts in batch for rollout in attempts.rollouts[: attempts.replayed]]
+    old = [rollout for attempts in batch for rollout in attempts.rollouts if rollout.replayed]
     return {"replayed_rollouts": len(old), "replayed_tokens": _tokens(old)}
 
 
 def _tokens(rollouts: Iterable[Rollout]) -> int:
-    return sum(len(rollout.completion.tokens or ()) for rollout in rollouts)
+    return sum(rollout.token_count or 0 for rollout in rollouts)
 
 
 def estimate_metrics(estimate: Estimate) -> Metrics:

@@ -20,7 +20,7 @@ def no_signal_error(
     plan: Plan, history: Sequence[Mapping[str, Any]], sample: Rollout
 ) -> DivsearchError:
     cause, fix = explain(plan, history)
-    text = sample.completion.text
+    text = sample.text
     shown = f"{text[:SHOWN_CHARACTERS]!r}{'…' * (len(text) > SHOWN_CHARACTERS)}"
     return DivsearchError(
         f"The first {len(history)} steps gave nothing to learn from, so the run stops: {cause}.",

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from divsearch.core.estimator import Step
 from divsearch.core.problem import Prompting
-from divsearch.core.rollout import Completion
+from divsearch.core.rollout import Rollout
 from divsearch.rollouts.collect import Attempts, Question
 from divsearch.training.options import ResolvedTrainOptions
 from divsearch.training.plan import Plan
@@ -35,7 +35,7 @@ class Replay:
         self._steps_per_batch = options.steps_per_batch
         self.groups = dict(groups)
 
-    def draw(self, plan: Plan, question: Question, step: Step) -> list[Completion]:
+    def draw(self, plan: Plan, question: Question, step: Step) -> list[Rollout]:
         stored = self.groups.get(question.problem.id)
         if stored is None or stored.prompting != question.prompting:
             return []
@@ -43,11 +43,13 @@ class Replay:
         chat = plan.source.chat
         (prompt,) = chat.encode_prompts([question.messages(plan.task)], plan.sampling)
         return [
-            Completion(
+            Rollout(
                 text=chat.reply_text(prompt, reply.tokens, plan.sampling),
                 truncated=reply.truncated,
+                prompt=prompt,
                 tokens=reply.tokens,
                 log_probs_T=np.array(reply.log_probs),
+                replayed=True,
             )
             for reply in (stored.replies[index] for index in order[: self._count])
         ]
@@ -63,10 +65,10 @@ class Replay:
                 self.groups[problem_id] = StoredGroup(prompting=prompting, replies=[])
             self.groups[problem_id].replies += [
                 StoredReply(
-                    truncated=rollout.completion.truncated,
-                    tokens=rollout.completion.tokens or (),
-                    log_probs=np.asarray(rollout.completion.log_probs_T).tolist(),
+                    truncated=rollout.truncated,
+                    tokens=rollout.tokens or (),
+                    log_probs=np.asarray(rollout.log_probs_T).tolist(),
                 )
-                for rollout in attempts.rollouts[attempts.replayed :]
-                if not rollout.failed
+                for rollout in attempts.rollouts
+                if not (rollout.failed or rollout.replayed)
             ]

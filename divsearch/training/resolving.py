@@ -10,7 +10,6 @@ from divsearch.registry.options import build_options
 from divsearch.registry.settings import Tree, given
 from divsearch.training.losses import DAPO_OVERLONG_SHARE, LOSSES, PPO
 from divsearch.training.options import ResolvedTrainOptions, TrainOptions
-from divsearch.training.schedule import batches_per_epoch
 
 # Each of these options acts only while the other is on.
 SWITCHES = {
@@ -46,7 +45,7 @@ def resolve_train(
     batch_size = min(options.batch_size, problems)
     if batch_size < options.batch_size:
         say(f"The train split has only {problems} problems, so each step takes them all.")
-    epoch = batches_per_epoch(problems, batch_size) * options.steps_per_batch
+    epoch = problems // batch_size * options.steps_per_batch
     defaults = {
         "steps": (options.epochs or math.ceil(FEWEST_DEFAULT_STEPS / epoch)) * epoch,
         "group_size": group_size,

@@ -21,7 +21,7 @@ OWN = {"vpo": {}, "mupo": {"embedder.model": "sentence-transformers/all-MiniLM-L
 
 def measure(method):
     """(the method's seconds, the step's, the share of silent groups), at the second step."""
-    estimate, seconds = loop.estimate_attempts, []
+    estimate, seconds = loop.with_advantages, []
 
     def timed(*arguments):
         started = time.perf_counter()
@@ -29,7 +29,7 @@ def measure(method):
         seconds.append(time.perf_counter() - started)
         return found
 
-    with mock.patch.object(loop, "estimate_attempts", timed):
+    with mock.patch.object(loop, "with_advantages", timed):
         run = divsearch.train(method, model=MODEL, steps=2, options=OPTIONS | OWN[method])
     line = RunFolder(Path(run["path"])).history()[-1]
     return seconds[-1], line["seconds"], line["no_signal"]

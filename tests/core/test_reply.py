@@ -6,9 +6,9 @@ import random
 import pytest
 
 from divsearch import Problem, Reply, Task, ToolCall, first_tagged
-from divsearch.core.rollout import Completion
+from divsearch.core.rollout import Rollout
 from divsearch.estimators.mupo import MUPO
-from divsearch.rollouts.scoring import read_answers, score_completions
+from divsearch.rollouts.scoring import read_answers, score_rollouts
 from divsearch_tasks import divsearch_tasks
 from tests.support.examples import CALL, EXAMPLES
 from tests.support.grading import scored
@@ -100,7 +100,7 @@ def test_no_task_reads_a_draft(name, opening, closing):
     task, problem, right = built_in(name)
 
     def read(text, answers=1):
-        found = read_answers(task, problem, answers, Completion(text=text))
+        found = read_answers(task, problem, answers, Rollout(text=text))
         return [answer and answer.strip() for answer in found]
 
     several = task.format_reply([right] * 2)
@@ -115,10 +115,10 @@ def test_no_task_reads_a_draft(name, opening, closing):
 @pytest.mark.parametrize(
     "completion",
     [
-        Completion(text=CALL.removeprefix("<think>")),
-        Completion(text=Reply.of(CALL).content, reasoning="So."),
-        Completion(text="", reasoning="So.", tool_calls=(ToolCall("add", '{"a": 1}'),)),
-        Completion(
+        Rollout(text=CALL.removeprefix("<think>")),
+        Rollout(text=Reply.of(CALL).content, reasoning="So."),
+        Rollout(text="", reasoning="So.", tool_calls=(ToolCall("add", '{"a": 1}'),)),
+        Rollout(
             text="<|channel|>analysis<|message|>So.<|end|><|start|>assistant"
             '<|channel|>commentary to=functions.add <|constrain|>json<|message|>{"a": 1}'
         ),
@@ -127,7 +127,7 @@ def test_no_task_reads_a_draft(name, opening, closing):
 def test_a_call_after_a_thought_earns_everything_wherever_they_were_given(completion):
     task, problem, _ = built_in("toolrl")
     assert completion.reply.tool_calls == [ToolCall("add", '{"a": 1}')]
-    (rollout,) = score_completions(task, [(problem, 1, completion)])
+    (rollout,) = score_rollouts(task, [(problem, 1, completion)])
     assert rollout.rewards_MD.tolist() == [[1, 1, 1, 1]]
 
 

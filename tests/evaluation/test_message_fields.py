@@ -62,9 +62,9 @@ def test_a_stored_completion_may_be_a_list_of_parts(tools):
 
 
 def test_the_cache_keeps_calls_and_passes_over_what_the_release_decoded():
-    from divsearch.core.rollout import Completion
+    from divsearch.core.rollout import Rollout
 
-    called = Completion.of_message(MESSAGES["tool_calls"])
+    called = Rollout.of_message(MESSAGES["tool_calls"])
     with SampleCache("c") as cache:
         cache.put("called", called)
     with (samples_folder() / "c.txt").open("a") as file:
@@ -72,7 +72,7 @@ def test_the_cache_keeps_calls_and_passes_over_what_the_release_decoded():
             print(key, json.dumps({"text": "7", "tokens": tokens, "log_probs_T": None}), file=file)
     with SampleCache("c") as cache:
         found = [cache.get(key) for key in ("called", "served", "decoded")]
-    assert found == [called, Completion(text="7"), None]
+    assert found == [called, Rollout(text="7"), None]
 
 
 PLUGIN = """

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from divsearch import Message, Prompting, Reply, UsageError
-from divsearch.core.rollout import Completion
+from divsearch.core.rollout import Rollout
 from divsearch.core.sampling import Sampling
 from divsearch.engines.local.engine import LocalEngine
 from divsearch.engines.vllm.engine import VllmEngine
@@ -136,7 +136,7 @@ class Reasoner:
         (whole,) = self.chat.encode_replies([f"{opening}{self._thought}{closing}c{seed % 9}"])
         tokens = tuple(whole[: sampling.max_tokens])
         text = self.chat.reply_text(prompt, tokens, sampling)
-        return Completion(text=text, tokens=tokens, truncated=len(tokens) < len(whole))
+        return Rollout(text=text, tokens=tokens, truncated=len(tokens) < len(whole))
 
 
 def warmup_of(student):

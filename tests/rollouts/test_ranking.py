@@ -7,13 +7,12 @@ import numpy as np
 import pytest
 
 import divsearch
-from divsearch import Estimator, Prompting, Step
-from divsearch.core.rollout import Completion
+from divsearch import Estimator, Prompting
+from divsearch.core.rollout import Rollout
 from divsearch.registry.registry import Registry
 from divsearch.rollouts.collect import Question, score_attempts
-from divsearch.training.dapo import penalise_overlong
-from divsearch.training.estimation import estimate_attempts
 from tests.support.fixtures import json_lines, write_json_lines
+from tests.support.learning import advantages_of
 
 METHODS = ["grpo", "vpo", "multi-rlvr", "random-w", "goal-conditioned", "gdpo", "max-at-k"]
 METHODS += ["maxrl", "mupo"]
@@ -33,7 +32,7 @@ class Signed(divsearch.Task):
 
 def group_of(replies, answers):
     problem = divsearch.Problem(id="p", data={}, components=("a", "b"))
-    completions = [Completion(text=text, tokens=(1,) * len(text)) for text in replies]
+    completions = [Rollout(text=text, tokens=(1,) * len(text)) for text in replies]
     (attempts,) = score_attempts(
         Signed(), [Question(problem, Prompting(answers=answers))], [completions]
     )
@@ -43,8 +42,7 @@ def group_of(replies, answers):
 @pytest.mark.parametrize("method", METHODS)
 def test_no_method_prefers_a_blank_reply(method):
     estimator, rng = Registry().build(Estimator, {"name": method}, "method"), random.Random(0)
-    count, step = estimator.answers_per_rollout, Step(index=0, total=1, seed=0)
-    size = estimator.default_group_size
+    count, size = estimator.answers_per_rollout, estimator.default_group_size
     for _ in range(20):
         low, high = rng.choice([(-3, -1), (-3, 3), (0, 3)])
         answers = [
@@ -52,8 +50,8 @@ def test_no_method_prefers_a_blank_reply(method):
             for _ in range(size - 1)
         ]
         attempts = group_of(["", *map(Signed().format_reply, answers)], count)
-        for batch in (attempts, penalise_overlong(attempts, limit=200, buffer=190, factor=1)):
-            (found_G,) = estimate_attempts(estimator, None, [batch], step).advantages
+        for buffer in (0, 190):
+            found_G = advantages_of(attempts, estimator, 200, overlong_tokens=buffer)
             assert found_G[0] <= found_G[1:].min() + 1e-9
 
 

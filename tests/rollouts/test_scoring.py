@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import divsearch
-from divsearch.core.rollout import Completion
-from divsearch.rollouts.scoring import score_completions
+from divsearch.core.rollout import Rollout
+from divsearch.rollouts.scoring import score_rollouts
 
 PROBLEM = divsearch.Problem(id="p", data={}, components=("a", "b"))
 
@@ -33,8 +33,8 @@ class AllOrNothing(Scripted):
 
 def score(*answers, task=None):
     task = task or Scripted()
-    replies = [(PROBLEM, 1, Completion(text=task.format_reply([answer]))) for answer in answers]
-    return score_completions(task, replies)
+    replies = [(PROBLEM, 1, Rollout(text=task.format_reply([answer]))) for answer in answers]
+    return score_rollouts(task, replies)
 
 
 def test_statuses_are_kept_apart():
@@ -44,9 +44,7 @@ def test_statuses_are_kept_apart():
 
 def test_components_go_by_name_and_a_missing_answer_is_a_zero_row():
     text = "<response_2>wrong</response_2><response_3>cut sho"
-    (rollout,) = score_completions(
-        Scripted(), [(PROBLEM, 3, Completion(text=text, truncated=True))]
-    )
+    (rollout,) = score_rollouts(Scripted(), [(PROBLEM, 3, Rollout(text=text, truncated=True))])
     assert rollout.rewards_MD.tolist() == [[0, 0], [0, 0.5], [0, 0]]
     assert (rollout.answers, rollout.status) == ((None, "wrong", None), "truncated")
 
@@ -55,11 +53,11 @@ def test_a_failure_is_retried_and_is_never_a_zero():
     flaky, down = score("flaky", "down")
     assert flaky.status == "solved"
     assert np.isnan(down.rewards_MD).all()
-    assert "the grader is down" in down.error
+    assert "the grader is down" in down.failure
 
 
 def test_a_servers_failure_is_not_an_empty_reply():
-    (rollout,) = score_completions(Scripted(), [(PROBLEM, 1, Completion(text="", error="503"))])
+    (rollout,) = score_rollouts(Scripted(), [(PROBLEM, 1, Rollout(text="", error="503"))])
     assert (rollout.status, rollout.error) == ("failed", "503")
 
 
@@ -86,8 +84,8 @@ def test_a_mixed_batch_keeps_each_component_with_its_sample():
     task, batch = Literal(), []
     for names, answer in cases:
         problem = divsearch.Problem(id=answer, data={}, components=names)
-        batch.append((problem, 1, Completion(text=task.format_reply([answer]))))
-    rollouts = score_completions(task, batch)
+        batch.append((problem, 1, Rollout(text=task.format_reply([answer]))))
+    rollouts = score_rollouts(task, batch)
     assert [rollout.rewards_MD.tolist() for rollout in rollouts] == [[[1, 2]], [[3]], [[4, 5]]]
 
 

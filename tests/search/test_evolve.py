@@ -12,7 +12,7 @@ from scipy import stats
 import divsearch
 from divsearch import Candidate, Rejected
 from divsearch.clients.chat import ChatClient
-from divsearch.core.rollout import Completion
+from divsearch.core.rollout import Rollout
 from divsearch.search.evolve.edits import apply_edits, read_edits
 from divsearch.search.evolve.island import Island
 from tests.support.fixtures import json_lines
@@ -118,7 +118,7 @@ def test_a_random_mutator_beats_independent_draws(evolve, monkeypatch):
     def complete(_, prompts, *rest):
         calls = (SimpleNamespace(prompt=m[-1].content, body={"seed": seed}) for m, seed in prompts)
         replies = (mutator(call).body["choices"][0]["message"]["content"] for call in calls)
-        return [Completion(text=text) for text in replies]
+        return [Rollout(text=text) for text in replies]
 
     monkeypatch.setattr(ChatClient, "complete", complete)
     divsearch.preprocess("maze", split="test", out="large")

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 import divsearch
-from divsearch.core.rollout import Completion
-from divsearch.rollouts.scoring import score_completions
+from divsearch.core.rollout import Rollout
+from divsearch.rollouts.scoring import score_rollouts
 from tests.support.fixtures import json_lines, write_json_lines
 
 
 def scored(task, problem, reply, answers=1):
-    (rollout,) = score_completions(task, [(problem, answers, Completion(text=reply))])
+    (rollout,) = score_rollouts(task, [(problem, answers, Rollout(text=reply))])
     return rollout
 
 
@@ -20,7 +20,7 @@ def rewards_of(task, problem, reply):
 def is_solved(task, gold, reply):
     problem = task.read_row({"question": "?", "problem": "?", "answer": gold}, "0")
     rollout = scored(task, problem, reply)
-    assert not rollout.failed, (gold, reply, rollout.error)
+    assert not rollout.failed, (gold, reply, rollout.failure)
     return rollout.status == "solved"
 
 

@@ -1,14 +1,20 @@
 """Made-up batches, and a real learner to put them through."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import torch
 
-from divsearch.core.rollout import Completion, Rollout
+from divsearch.core.rollout import Rollout
+from divsearch.core.sampling import Sampling
 from divsearch.registry.settings import as_tree
+from divsearch.rollouts.collect import Attempts
 from divsearch.store.recipes import Recipe
-from divsearch.training.experience import Experience
+from divsearch.training.batches import split_updates
+from divsearch.training.estimation import with_advantages
 from divsearch.training.local.learner import Learner
 from divsearch.training.local.trainee import Trainee
+from divsearch.training.options import TrainOptions
 from divsearch.training.plan import make_plan
 from divsearch.training.request import TrainRequest
 from tests.support.fixtures import FIRST_STEP
@@ -17,14 +23,27 @@ from tests.support.tiny_models import stock_log_probs, tiny_model
 TEMPERATURE = 0.6
 
 
-def rollout(prompt, tokens, *, truncated=False, error=None):
+def rollout(prompt, tokens, **fields):
     log_probs = stock_log_probs(tiny_model(), prompt, tokens, TEMPERATURE).detach().numpy()
-    completion = Completion(text="", tokens=tokens, log_probs_T=log_probs, truncated=truncated)
-    return Rollout(completion=completion, answers=(), rewards_MD=None, solved_M=None, error=error)
+    return Rollout(text="", prompt=prompt, tokens=tokens, log_probs_T=log_probs, **fields)
 
 
-def experience(prompt, replies, advantages):
-    return Experience(prompt, [rollout(prompt, reply) for reply in replies], np.array(advantages))
+def group(prompt, replies, advantages):
+    pairs = zip(replies, advantages, strict=True)
+    return [rollout(prompt, reply, advantage=advantage) for reply, advantage in pairs]
+
+
+def advantages_of(attempts, estimator, limit=None, **train):
+    """As the loop finds them, with no run around it."""
+    plan = SimpleNamespace(
+        estimator=estimator,
+        embedder=None,
+        task=SimpleNamespace(defines_solved=True),
+        train=TrainOptions(run_on_penalty=0, **train),
+        sampling=Sampling(max_tokens=limit),
+    )
+    (weighed,), _ = with_advantages(plan, [attempts], FIRST_STEP)
+    return np.array([each.advantage for each in weighed.rollouts])
 
 
 @torch.no_grad()
@@ -48,4 +67,5 @@ def learn_once(data, model, batch, before=lambda model: None, engine=None, loss=
             torch.cat([p.grad.flatten() for p in trainee.parameters.values()])
         )
     )
-    return learner.learn(batch, FIRST_STEP), gradients
+    updates = split_updates([Attempts(None, rollouts) for rollouts in batch], plan.train)
+    return learner.learn(updates, FIRST_STEP), gradients

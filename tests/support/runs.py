@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from divsearch.training.schedule import batch_for
+from divsearch.training.batches import batch_for
 from tests.support.fixtures import json_lines
 
 
@@ -21,4 +21,4 @@ def interrupt_at(monkeypatch, index):
             raise KeyboardInterrupt
         return batch_for(problems, size, step)
 
-    monkeypatch.setattr("divsearch.training.gathering.batch_for", interrupted)
+    monkeypatch.setattr("divsearch.training.batches.batch_for", interrupted)

@@ -11,8 +11,8 @@ import pytest
 
 import divsearch
 from divsearch import Prompting, UsageError
-from divsearch.core.rollout import Completion
-from divsearch.rollouts.scoring import score_completions
+from divsearch.core.rollout import Rollout
+from divsearch.rollouts.scoring import score_rollouts
 from divsearch_tasks.qa.task import QATask
 from tests.support.fixtures import json_lines, write_json_lines
 from tests.support.prepared import problems_in
@@ -23,7 +23,7 @@ PAGE = Path(__file__).parents[2] / "docs" / "own-data.md"
 def rollout(reply, gold, answers=1, **options):
     task = QATask(**options)
     problem = task.read_row({"question": "?", "answer": gold}, "0")
-    return score_completions(task, [(problem, answers, Completion(text=reply))])[0]
+    return score_rollouts(task, [(problem, answers, Rollout(text=reply))])[0]
 
 
 def grade(reply, gold, **options):
@@ -126,7 +126,7 @@ def test_no_reply_breaks_the_grader_and_an_empty_one_scores_0(grading):
     pieces += ["9" * 5000, "1e999", "1/0", "####", "-", ".", ",", " ", "\n", "3", "…", "Question:"]
     for _ in range(200):
         reply = "".join(rng.choices(pieces, k=rng.randrange(8)))
-        assert rollout(reply, 4, answers=rng.choice([1, 2]), grading=grading).error is None
+        assert rollout(reply, 4, answers=rng.choice([1, 2]), grading=grading).failure is None
     assert grade("", 0, grading=grading) == grade("<answer> </answer>", 0, grading=grading) == 0
 
 

@@ -4,18 +4,13 @@ import numpy as np
 import pytest
 
 import divsearch
-from divsearch.core.rollout import Completion, Rollout
+from divsearch.core.rollout import Rollout
 from divsearch.registry.registry import Registry
 from divsearch.rollouts.collect import Attempts, Question, score_attempts
-from divsearch.training.dapo import (
-    is_informative,
-    overlong_penalty,
-    penalise_overlong,
-    penalise_running_on,
-)
-from divsearch.training.estimation import estimate_attempts
+from divsearch.training.batches import is_informative
+from divsearch.training.estimation import overlong_share, penalise_running_on
 from divsearch_tasks.qa.task import QATask
-from tests.support.fixtures import FIRST_STEP
+from tests.support.learning import advantages_of
 
 
 def attempts(rewards_GMD, components=("correctness", "format"), lengths=None, weights=None):
@@ -23,7 +18,8 @@ def attempts(rewards_GMD, components=("correctness", "format"), lengths=None, we
     rewards_GMD = np.array(rewards_GMD, dtype=float)
     rollouts = [
         Rollout(
-            completion=Completion(text="", tokens=(0,) * length),
+            text="",
+            tokens=(0,) * length,
             answers=tuple(str(i) if row.any() else None for i, row in enumerate(rewards_MD)),
             rewards_MD=rewards_MD,
             solved_M=np.zeros(len(rewards_MD), dtype=bool),
@@ -38,8 +34,7 @@ def attempts(rewards_GMD, components=("correctness", "format"), lengths=None, we
 def penalised_advantages(group, **method):
     """With a limit of 10 tokens, over the last 4 of which the penalty rises to 2."""
     estimator = Registry().build(divsearch.Estimator, {"deviation": "none"} | method, "method")
-    batch = [penalise_overlong(group, 10, 4, 2.0)]
-    return estimate_attempts(estimator, None, batch, FIRST_STEP).advantages[0]
+    return advantages_of(group, estimator, 10, overlong_tokens=4, overlong_penalty=2)
 
 
 @pytest.mark.parametrize(
@@ -67,7 +62,7 @@ def test_format_counts_where_it_is_the_only_component():
 
 def test_the_penalty_is_dapos():
     lengths = [1, 16_384, 17_408, 20_480]
-    assert [overlong_penalty(length, 20_480, 4096) for length in lengths] == [0, 0, 0.25, 1]
+    assert [overlong_share(length, 20_480, 4096) for length in lengths] == [0, 0, 0.25, 1]
 
 
 def test_a_score_falls_by_the_penalty_whatever_the_weights():
@@ -106,10 +101,10 @@ def test_a_reply_that_runs_on_after_its_answers_loses_to_one_that_ends():
     task, problem = QATask(), divsearch.Problem(id="0", data={}, components=["correctness"])
     both = "<response_1>a</response_1><response_2>b</response_2>"
     replies = [
-        Completion(text=both),
-        Completion(text=f"{both}<response_3>and more, and mo", truncated=True),
-        Completion(text="<response_1>a</response_1><response_2>a long an", truncated=True),
-        Completion(text=both, truncated=True),
+        Rollout(text=both),
+        Rollout(text=f"{both}<response_3>and more, and mo", truncated=True),
+        Rollout(text="<response_1>a</response_1><response_2>a long an", truncated=True),
+        Rollout(text=both, truncated=True),
     ]
     question = Question(problem, divsearch.Prompting(answers=2))
     batch = score_attempts(task, [question], [replies], graded=False)

@@ -1,26 +1,34 @@
 import math
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import pytest
 import torch
 
-from divsearch.training.experience import Experience
 from divsearch.training.local.loss import kl_estimate, policy_loss
 from divsearch.training.options import TrainOptions
-from tests.support.learning import TEMPERATURE, drift, experience, learn_once, rollout
+from tests.support.learning import TEMPERATURE, drift, group, learn_once, rollout
 from tests.support.tiny_models import stock_log_probs, tiny_model
 
 
 @pytest.fixture(scope="module")
 def batch():
     return [
-        experience([1, 2, 3], [(4, 5, 6, 7), (8,), (9, 9)], [1.0, -2.0, 0.5]),
-        experience([5], [(1, 2), (3, 4, 5)], [0.0, 0.0]),
-        experience([7, 7, 2, 1, 9], [(3,), (2, 8, 1)], [0.0, -1.0]),
-        experience([6, 1], [(3, 3), (2,)], [0.3, -0.3]),
+        group([1, 2, 3], [(4, 5, 6, 7), (8,), (9, 9)], [1.0, -2.0, 0.5]),
+        group([5], [(1, 2), (3, 4, 5)], [0.0, 0.0]),
+        group([7, 7, 2, 1, 9], [(3,), (2, 8, 1)], [0.0, -1.0]),
+        group([6, 1], [(3, 3), (2,)], [0.3, -0.3]),
     ]
+
+
+def with_given_token(made, position):
+    """As if an environment, and not the model, had written that token."""
+    if position is None or position >= len(made.tokens):
+        return made
+    sampled = np.arange(len(made.tokens)) != position
+    return replace(made, sampled_T=sampled, log_probs_T=made.log_probs_T[sampled])
 
 
 @pytest.fixture
@@ -30,15 +38,16 @@ def learn(letters, tiny_llama):
 
 @pytest.mark.parametrize("average", ["token", "sequence"])
 @pytest.mark.parametrize("kl", [0, 0.5])
-def test_the_gradient_is_that_of_the_objective_written_out(learn, batch, average, kl):
+@pytest.mark.parametrize("given", [None, 1], ids=["all sampled", "a token given"])
+def test_the_gradient_is_that_of_the_objective_written_out(learn, batch, average, kl, given):
+    batch = [[with_given_token(each, given) for each in own] for own in batch]
     model, reference, losses = tiny_model(), tiny_model(), []
     drift(model)
-    for group in batch:
-        for each, advantage in zip(group.rollouts, group.advantages_G, strict=True):
-            arguments = (group.prompt, each.completion.tokens, TEMPERATURE)
-            log_probs = stock_log_probs(model, *arguments)
-            delta = stock_log_probs(reference, *arguments).detach() - log_probs
-            losses.append(-advantage * log_probs + kl * (delta.exp() - delta - 1))
+    for each in chain(*batch):
+        arguments = (each.prompt, each.tokens, TEMPERATURE)
+        log_probs = stock_log_probs(model, *arguments)
+        delta = stock_log_probs(reference, *arguments).detach() - log_probs
+        losses.append((-each.advantage * log_probs + kl * (delta.exp() - delta - 1))[each.mask_T])
     per_item = torch.cat(losses) if average == "token" else torch.stack([x.mean() for x in losses])
     per_item.mean().backward()
     _, (found,) = learn(batch, drift, loss_average=average, kl=kl)
@@ -61,14 +70,15 @@ def test_a_replayed_reply_is_weighed_against_the_policy_that_sampled_it(
     learn, batch, name, micro_batch_tokens
 ):
     model, losses = tiny_model(), []
-    batch = [replace(group, replayed=n) for group, n in zip(batch, [2, 0, 2, 1], strict=True)]
+    batch = [
+        [with_given_token(replace(each, replayed=at < count), 2) for at, each in enumerate(own)]
+        for own, count in zip(batch, [2, 0, 2, 1], strict=True)
+    ]
     drift(model)
-    for group in batch:
-        for position, each in enumerate(group.rollouts):
-            log_probs = stock_log_probs(model, group.prompt, each.completion.tokens, TEMPERATURE)
-            sampled = torch.tensor(each.completion.log_probs_T)
-            old = sampled if position < group.replayed else log_probs.detach()
-            losses.append(plain_loss(name, log_probs, old, float(group.advantages_G[position])))
+    for each in chain(*batch):
+        log_probs = stock_log_probs(model, each.prompt, each.tokens, TEMPERATURE)[each.mask_T]
+        old = torch.tensor(each.log_probs_T) if each.replayed else log_probs.detach()
+        losses.append(plain_loss(name, log_probs, old, each.advantage))
     loss = torch.cat(losses).mean()
     loss.backward()
     metrics, (found,) = learn(batch, drift, loss=name, micro_batch_tokens=micro_batch_tokens)
@@ -80,11 +90,10 @@ def test_a_replayed_reply_is_weighed_against_the_policy_that_sampled_it(
 
 def test_the_entropy_bonus_follows_the_gradient_of_the_mean_entropy(learn, batch):
     model, entropies = tiny_model(), []
-    for group in batch:
-        for each in group.rollouts:
-            logits = model(torch.tensor([[*group.prompt, *each.completion.tokens]])).logits
-            predicting = logits[0, len(group.prompt) - 1 : -1] / TEMPERATURE
-            entropies.append(torch.distributions.Categorical(logits=predicting).entropy())
+    for each in chain(*batch):
+        logits = model(torch.tensor([[*each.prompt, *each.tokens]])).logits
+        predicting = logits[0, len(each.prompt) - 1 : -1] / TEMPERATURE
+        entropies.append(torch.distributions.Categorical(logits=predicting).entropy())
     (-0.3 * torch.cat(entropies).mean()).backward()
     _, (with_bonus,) = learn(batch, entropy_bonus=0.3)
     _, (without,) = learn(batch)
@@ -139,12 +148,9 @@ def test_later_updates_are_clipped_against_the_policy_that_sampled(learn, batch)
 def test_a_masked_reply_does_not_dilute_the_loss(learn, batch, average, masked):
     """User reports 4 and 5."""
     options = {"mask_truncated": True, "loss_average": average, "kl": 0.1}
-    extra = Experience([1], [rollout([1], (2,) * 9, **masked)], np.array([5.0]))
+    extra = [rollout([1, 2, 3], (2,) * 9, advantage=5.0, **masked)]
     expected_metrics, (expected,) = learn(batch, drift, **options)
-    longer = replace(
-        batch[0], rollouts=[*batch[0].rollouts, *extra.rollouts], advantages_G=[1, -2, 0.5, 5]
-    )
-    metrics, (found,) = learn([longer, *batch[1:]], drift, **options)
+    metrics, (found,) = learn([batch[0] + extra, *batch[1:]], drift, **options)
     assert metrics["loss"] == expected_metrics["loss"]
     assert (found == expected).all()
 

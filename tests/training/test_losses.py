@@ -7,7 +7,7 @@ import pytest
 
 import divsearch
 from divsearch.estimators import divsearch_estimators
-from divsearch.training import gathering, loop
+from divsearch.training import batches, loop
 from tests.support.runs import history
 
 METHODS = [estimator.name for estimator in divsearch_estimators()]
@@ -22,14 +22,14 @@ def embedder_for(method):
 @pytest.fixture
 def handed(monkeypatch):
     """The groups that each step learns from."""
-    batches, estimate = [], loop.estimate_attempts
+    learned, estimate = [], loop.with_advantages
 
-    def watched(estimator, embedder, batch, step, **flags):
-        batches.append(batch)
-        return estimate(estimator, embedder, batch, step, **flags)
+    def watched(plan, batch, step):
+        learned.append(batch)
+        return estimate(plan, batch, step)
 
-    monkeypatch.setattr(loop, "estimate_attempts", watched)
-    return batches
+    monkeypatch.setattr(loop, "with_advantages", watched)
+    return learned
 
 
 @pytest.mark.parametrize("loss", ["ppo", "dapo", "gspo"])
@@ -101,7 +101,7 @@ def test_dynamic_sampling_stops_at_its_cap_and_the_run_says_so(train, mazes, cap
 
 
 def test_failures_are_counted_over_the_step_and_not_in_one_small_round(train, monkeypatch):
-    rounds, collect = [], gathering.collect
+    rounds, collect = [], batches.collect
 
     def one_failure_in_the_second_round(*arguments, **keywords):
         first, *rest = collect(*arguments, **keywords)
@@ -112,7 +112,7 @@ def test_failures_are_counted_over_the_step_and_not_in_one_small_round(train, mo
         rounds.append(1 + len(rest))
         return [replace(first, rollouts=rollouts), *rest]
 
-    monkeypatch.setattr(gathering, "collect", one_failure_in_the_second_round)
+    monkeypatch.setattr(batches, "collect", one_failure_in_the_second_round)
     options = {"train.max_failed_share": 0.05}
     assert train(options=options, loss="dapo", steps=1)["metrics"]["failed"] == 1 / 45
     assert rounds == [3, 2]

@@ -43,13 +43,13 @@ def test_a_replayed_rollout_is_young_keeps_its_log_probs_and_is_clustered_again(
 
 
 def test_a_replayed_rollout_is_scored_again(train, monkeypatch):
-    scored, score = [], collect.score_completions
+    scored, score = [], collect.score_rollouts
 
     def watched(task, replies, **how):
         scored.append(len(replies))
         return score(task, replies, **how)
 
-    monkeypatch.setattr(collect, "score_completions", watched)
+    monkeypatch.setattr(collect, "score_rollouts", watched)
     train(options=REPLAY, steps=2)
     assert scored == [30, 30]
 

@@ -11,7 +11,6 @@ import divsearch
 from divsearch.estimators.gdpo import GDPO
 from divsearch.estimators.grpo import GRPO
 from divsearch.models.policy import Policy
-from divsearch.training.experience import Experience
 from divsearch.training.local.loss import kl_estimate, policy_loss
 from divsearch.training.resolving import resolve_train
 from tests.estimators.plain import random_group
@@ -71,21 +70,20 @@ def test_a_real_update(verl, letters, tiny_llama, monkeypatch, name, average, kl
                 tensor.retain_grad()
         return passes[-1]
 
-    def replayed(length):
+    def replayed(length, advantage):
         made = rollout([1, 2], tuple(rng.integers(256, size=length).tolist()))
-        old_T = made.completion.log_probs_T + rng.normal(0, 1.5, length).astype(np.float32)
-        return replace(made, completion=replace(made.completion, log_probs_T=old_T))
+        old_T = made.log_probs_T + rng.normal(0, 1.5, length).astype(np.float32)
+        return replace(made, log_probs_T=old_T, advantage=advantage, replayed=True)
 
     lengths, advantages_G = rng.integers(1, 9, 24).tolist(), rng.normal(size=24)
-    rollouts = [replayed(length) for length in lengths]
+    rollouts = list(map(replayed, lengths, advantages_G))
     monkeypatch.setattr(Policy, "assess", watched)
     options = {"loss": name, "loss_average": average, "kl": kl, "entropy_bonus": bonus}
-    batch = [Experience([1, 2], rollouts, advantages_G, replayed=24)]
-    metrics, _ = learn_once(letters, tiny_llama, batch, drift, **options)
+    metrics, _ = learn_once(letters, tiny_llama, [rollouts], drift, **options)
 
     ours = [tensor for tensor in passes[-1] if tensor is not None]
     theirs = [tensor.detach().requires_grad_() for tensor in ours]
-    old_T = torch.tensor(np.concatenate([each.completion.log_probs_T for each in rollouts]))
+    old_T = torch.tensor(np.concatenate([each.log_probs_T for each in rollouts]))
     advantages_T = torch.tensor(advantages_G.repeat(lengths), dtype=torch.float32)
     loss = verls_policy_loss(verl, name, AVERAGES[average], lengths, theirs[0], old_T, advantages_T)
 
@@ -111,7 +109,7 @@ def test_the_policy_loss_from_equal_policies_to_distant_ones(verl, name, spread)
     old_T = torch.tensor(-rng.exponential(size=sum(lengths)))
     new_T = (old_T + torch.tensor(rng.normal(0, spread, len(old_T)))).requires_grad_()
     advantages_T = torch.tensor(rng.normal(size=200).round(1).repeat(lengths))
-    options = resolve_train({}, name, GRPO(), 100)
+    options = resolve_train({}, name, GRPO(), 100, lambda: 1)
     ours = policy_loss(new_T, old_T, advantages_T, lengths, options)[0].sum()
     theirs = verls_policy_loss(verl, name, "token-sum", lengths, new_T, old_T, advantages_T)
     assert_close(ours, theirs)

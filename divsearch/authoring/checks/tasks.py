@@ -10,7 +10,7 @@ from divsearch.authoring.checks.loading import loaded
 from divsearch.core.errors import UsageError, describe
 from divsearch.core.messages import as_messages, as_text_chat
 from divsearch.core.problem import SPLITS, Problem, Prompting
-from divsearch.core.rollout import Completion
+from divsearch.core.rollout import Rollout
 from divsearch.core.seeds import derive_rng
 from divsearch.core.task import Task
 from divsearch.rollouts.scoring import read_answers
@@ -63,7 +63,7 @@ def _prompt(task: Task, problem: Problem, answers: int) -> list[dict[str, str]]:
 def _demonstrated(task: Task, problem: Problem, answers: int) -> list[list[str | None]]:
     rng, prompting = derive_rng("check"), Prompting(answers=answers)
     replies = (task.demonstration(problem, prompting, rng) for _ in range(DEMONSTRATIONS))
-    return [read_answers(task, problem, answers, Completion(text=r)) for r in replies if r]
+    return [read_answers(task, problem, answers, Rollout(text=r)) for r in replies if r]
 
 
 def _rewards(task: Task, problem: Problem, answer: str) -> list[float]:
@@ -106,7 +106,7 @@ def replies(make: Make) -> None:
     for problem in _stored(task):
         for answers in (1, 3):
             for text in ("", *JUNK):
-                read_answers(task, problem, answers, Completion(text=text))
+                read_answers(task, problem, answers, Rollout(text=text))
             require(
                 all(None not in read for read in _demonstrated(task, problem, answers)),
                 f"A demonstration does not split into {answers} answers. Return "

@@ -10,7 +10,7 @@ from divsearch.clients.judge.rubric import JudgeCase, fenced, rating_prompt, rea
 from divsearch.core.errors import UsageError
 from divsearch.core.judge_options import JudgeOptions
 from divsearch.core.messages import Message, as_messages, as_text_chat, images_in
-from divsearch.core.rollout import Completion, NotScored
+from divsearch.core.rollout import NotScored, Rollout
 from divsearch.core.sampling import Sampling
 from divsearch.core.seeds import content_hash
 
@@ -102,7 +102,7 @@ class Judge:
         """Gives each key a verdict, and returns the chats that are worth going on with."""
         keys, usable, again = list(chats), {}, {}
 
-        def hear(position: int, reply: Completion) -> None:
+        def hear(position: int, reply: Rollout) -> None:
             key = keys[position]
             if reply.error:
                 return

@@ -8,7 +8,7 @@ from itertools import accumulate
 import torch
 
 from divsearch.core.errors import UsageError
-from divsearch.core.rollout import Completion
+from divsearch.core.rollout import Rollout
 from divsearch.core.sampling import Sampling
 from divsearch.engines.engine import OnReply, Request
 from divsearch.engines.local.plain import generate_plainly
@@ -45,7 +45,7 @@ class LocalEngine:
         requests: Sequence[Request],
         sampling: Sampling,
         on_reply: OnReply | None = None,
-    ) -> list[list[Completion]]:
+    ) -> list[list[Rollout]]:
         messages = [request.messages for request in requests]
         prompts = self.chat.encode_prompts(messages, sampling)
         return self.complete(prompts, [r.seeds for r in requests], sampling, on_reply)
@@ -56,7 +56,7 @@ class LocalEngine:
         seeds: Sequence[Sequence[int]],
         sampling: Sampling,
         on_reply: OnReply | None = None,
-    ) -> list[list[Completion]]:
+    ) -> list[list[Rollout]]:
         """`generate`, for prompts that are tokens already."""
         max_tokens = sampling.max_tokens
         if max_tokens is None:
@@ -68,7 +68,7 @@ class LocalEngine:
                 f"model's {self.chat.context}.",
                 "Lower sampling.max_tokens.",
             )
-        results: list[list[Completion]] = [[] for _ in prompts]
+        results: list[list[Rollout]] = [[] for _ in prompts]
         starts = list(accumulate(map(len, seeds), initial=0))
         for jobs in self._batches(prompts, seeds, max_tokens):
             owners = [job.request for job in jobs for _ in job.seeds]
@@ -111,9 +111,7 @@ class LocalEngine:
         ):
             yield
 
-    def _sample(
-        self, jobs: Sequence[_Job], sampling: Sampling, max_tokens: int
-    ) -> list[Completion]:
+    def _sample(self, jobs: Sequence[_Job], sampling: Sampling, max_tokens: int) -> list[Rollout]:
         model, placement = self.policy.model, self.policy.placement
         seeds = [seed for job in jobs for seed in job.seeds]
         replies = Replies(seeds, sampling, max_tokens, self.chat, placement.device)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from divsearch.core.errors import DivsearchError
-from divsearch.core.rollout import Completion
+from divsearch.core.rollout import Rollout
 from divsearch.core.sampling import Sampling
 from divsearch.models.chat import Chat
 from divsearch.models.head import tempered_log_softmax
@@ -86,7 +86,7 @@ class Replies:
         rows = zip(self._tokens_RT.tolist(), self._lengths_R.tolist(), strict=True)
         return [tokens[:length] for tokens, length in rows]
 
-    def completions(self, prompts: Sequence[Sequence[int]]) -> list[Completion]:
+    def completions(self, prompts: Sequence[Sequence[int]]) -> list[Rollout]:
         """`prompts` has one for each reply."""
         log_probs_RT = self._log_probs_RT.cpu().double().numpy()
         if not np.isfinite(log_probs_RT).all():
@@ -97,9 +97,10 @@ class Replies:
         unfinished = set(self.open_rows.tolist())
         entropies_R = self._entropies_RT.sum(dim=1).tolist()
         return [
-            Completion(
+            Rollout(
                 text=self._chat.reply_text(prompts[row], tokens, self._sampling),
                 truncated=row in unfinished,
+                prompt=prompts[row],
                 tokens=tuple(tokens),
                 log_probs_T=log_probs_RT[row, : len(tokens)].copy(),
                 entropy=entropies_R[row] / len(tokens),

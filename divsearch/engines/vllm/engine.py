@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from divsearch.core.errors import DivsearchError, UsageError, describe
-from divsearch.core.rollout import Completion
+from divsearch.core.rollout import Rollout
 from divsearch.core.sampling import Sampling
 from divsearch.engines.engine import OnReply, Request
 from divsearch.engines.vllm.adapter import Adapter
@@ -34,7 +34,7 @@ class VllmEngine:
         requests: Sequence[Request],
         sampling: Sampling,
         on_reply: OnReply | None = None,
-    ) -> list[list[Completion]]:
+    ) -> list[list[Rollout]]:
         from vllm.v1.engine.exceptions import EngineDeadError
 
         if sampling.max_tokens is None:
@@ -43,7 +43,7 @@ class VllmEngine:
         prompts = self.chat.encode_prompts(messages, sampling)
         self._check_room(max(map(len, prompts)), sampling.max_tokens)
         jobs = [(p, seed) for p, r in zip(prompts, requests, strict=True) for seed in r.seeds]
-        finished: dict[int, Completion] = {}
+        finished: dict[int, Rollout] = {}
         try:
             for index, output in self._outputs(jobs, sampling):
                 finished[index] = self._completion(jobs[index][0], output, sampling)
@@ -114,15 +114,15 @@ class VllmEngine:
                 )
                 yield self.llm_engine.renderer.render_cmpl([prompt])[0]
 
-    def _completion(self, prompt: list[int], output: Any, sampling: Sampling) -> Completion:
+    def _completion(self, prompt: list[int], output: Any, sampling: Sampling) -> Rollout:
         if output.finish_reason not in ("stop", "length"):
-            return Completion(text="", error=f"vLLM ended the reply with '{output.finish_reason}'")
+            return Rollout(text="", error=f"vLLM ended the reply with '{output.finish_reason}'")
         tokens = tuple(output.token_ids)
         log_probs_T = None
         if output.logprobs is not None:
             steps = zip(tokens, output.logprobs, strict=True)
             log_probs_T = np.array([step[token].logprob for token, step in steps])
-        return Completion(
+        return Rollout(
             text=self.chat.reply_text(prompt, tokens, sampling),
             truncated=output.finish_reason == "length",
             tokens=tokens,

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from itertools import compress, groupby
+from itertools import chain, compress, islice
 
 import numpy as np
 import torch
@@ -12,9 +12,10 @@ from torch import Tensor
 
 from divsearch.core.console import say
 from divsearch.core.estimator import Step
+from divsearch.core.rollout import Rollout
 from divsearch.models.memory import FEWEST_TOKENS
 from divsearch.models.token_groups import TokenGroup, micro_batches
-from divsearch.training.experience import Experience, Reply, split_updates
+from divsearch.training.batches import Update
 from divsearch.training.local.loss import kl_estimate, policy_loss, token_weights
 from divsearch.training.local.trainee import Trainee
 from divsearch.training.metrics import Metrics, check_finite, learning_metrics
@@ -26,7 +27,10 @@ ENOUGH_FOR_A_CPU = 1024
 
 @dataclass
 class _MicroBatch:
+    """Its tensors have a value for each sampled token."""
+
     groups: list[TokenGroup]
+    rollouts: list[Rollout]
     advantages_T: Tensor
     weights_T: Tensor
     replayed_T: Tensor
@@ -36,7 +40,14 @@ class _MicroBatch:
 
     @property
     def lengths(self) -> list[int]:
-        return [len(reply) for group in self.groups for reply in group.replies]
+        return [rollout.token_count or 0 for rollout in self.rollouts]
+
+    def sampled(self, values_T: Tensor) -> Tensor:
+        """From a value for each token after the prompts."""
+        if all(rollout.sampled_T is None for rollout in self.rollouts):
+            return values_T
+        mask_T = np.concatenate([rollout.mask_T for rollout in self.rollouts])
+        return values_T[torch.as_tensor(mask_T, device=values_T.device)]
 
 
 class Learner:
@@ -56,13 +67,13 @@ class Learner:
     def micro_batch_tokens(self) -> int:
         return self._budget
 
-    def learn(self, batch: Sequence[Experience], step: Step) -> Metrics:
+    def learn(self, updates: Sequence[Update], step: Step) -> Metrics:
         rate = self._options.lr * (step.cosine if self._options.lr_schedule == "cosine" else 1)
         self.optimiser.param_groups[0]["lr"] = rate
         while True:
             made = self.updates_begun
             try:
-                return learning_metrics(rate, self._make_updates(batch), self._options)
+                return learning_metrics(rate, self._make_updates(updates), self._options)
             except torch.OutOfMemoryError:
                 is_fixed = self._options.micro_batch_tokens or self._budget <= FEWEST_TOKENS
                 if is_fixed or self.updates_begun > made:
@@ -71,48 +82,51 @@ class Learner:
             self._budget //= 2
             say(f"Memory ran out, so micro-batches now have {self._budget:,} tokens.")
 
-    def _make_updates(self, batch: Sequence[Experience]) -> list[dict[str, float]]:
-        updates = [self._cut(replies) for replies in split_updates(batch, self._options)]
+    def _make_updates(self, updates: Sequence[Update]) -> list[dict[str, float]]:
+        cut = list(map(self._cut, updates))
         # The first update is made by the very policy that sampled, so it needs no extra pass.
         with torch.no_grad():
-            for micro in (micro for update in updates[1:] for micro in update):
-                micro.starting_log_probs_T = self._trainee.policy.log_probs(
-                    micro.groups, self._temperature
-                )
-        return [self._update(update) for update in updates]
+            for micro in chain(*cut[1:]):
+                log_probs_T = self._trainee.policy.log_probs(micro.groups, self._temperature)
+                micro.starting_log_probs_T = micro.sampled(log_probs_T)
+        return list(map(self._update, cut))
 
-    def _cut(self, replies: Sequence[Reply]) -> list[_MicroBatch]:
+    def _cut(self, update: Update) -> list[_MicroBatch]:
         options, policy = self._options, self._trainee.policy
-        lengths_N = np.array([len(reply.tokens) for reply in replies])
+
+        def is_needed(rollout: Rollout) -> bool:
+            """One that has no gradient counts in the mean, and need not be computed."""
+            return any((rollout.advantage, options.kl, options.entropy_bonus))
+
+        rollouts = list(chain(*update))
+        lengths_N = np.array([rollout.token_count for rollout in rollouts])
         weights_N = token_weights(lengths_N, options.loss_average)
-        # A reply that has no gradient counts in the mean, and need not be computed.
-        needed_N = np.array(
-            [any((r.advantage, options.kl, options.entropy_bonus)) for r in replies]
-        )
-        computed = list(compress(replies, needed_N))
-        if not computed:
+        needed_N = np.array(list(map(is_needed, rollouts)))
+        if not (computed := list(compress(rollouts, needed_N))):
             return []
-        per_reply = [[r.advantage for r in computed], weights_N[needed_N]]
-        per_reply.append([r.replayed for r in computed])
+        per_rollout = [[r.advantage for r in computed], weights_N[needed_N]]
+        per_rollout.append([r.replayed for r in computed])
         per_token = np.column_stack(
             [
-                np.column_stack(per_reply).repeat(lengths_N[needed_N], axis=0),
-                np.concatenate([reply.sampled_log_probs_T for reply in computed]),
+                np.column_stack(per_rollout).repeat(lengths_N[needed_N], axis=0),
+                np.concatenate([np.asarray(rollout.log_probs_T) for rollout in computed]),
             ]
         )
         columns = torch.tensor(per_token, dtype=torch.float32, device=policy.placement.device)
 
-        siblings = [list(group) for _, group in groupby(computed, lambda reply: reply.group)]
-        groups = [TokenGroup(group[0].prompt, [r.tokens for r in group]) for group in siblings]
+        siblings = (list(filter(is_needed, group)) for group in update)
+        groups = [TokenGroup(g[0].prompt, [r.tokens or () for r in g]) for g in siblings if g]
         tape = self._trainee.tape
         enough = None if tape and tape.holds(groups) else self._enough
         pieces = list(
             micro_batches(groups, self._budget, shared=policy.shares_prompt, enough=enough)
         )
-        sizes = [sum(len(reply) for group in piece for reply in group.replies) for piece in pieces]
+        in_turn = iter(computed)
+        owned = [list(islice(in_turn, sum(len(g.replies) for g in piece))) for piece in pieces]
+        parts = columns.split([sum(r.token_count or 0 for r in own) for own in owned])
         return [
-            _MicroBatch(piece, *part.unbind(dim=1))
-            for piece, part in zip(pieces, columns.split(sizes), strict=True)
+            _MicroBatch(piece, own, *part.unbind(dim=1))
+            for piece, own, part in zip(pieces, owned, parts, strict=True)
         ]
 
     def _update(self, update: Sequence[_MicroBatch]) -> dict[str, float]:
@@ -147,7 +161,7 @@ class Learner:
         log_probs_T, entropy_T = self._trainee.policy.assess(
             micro.groups, self._temperature, entropy=options.entropy_bonus > 0
         )
-        starting_T = micro.starting_log_probs_T
+        log_probs_T, starting_T = micro.sampled(log_probs_T), micro.starting_log_probs_T
         starting_T = log_probs_T.detach() if starting_T is None else starting_T
         old_T = torch.where(micro.replayed_T > 0, micro.sampled_log_probs_T, starting_T)
         loss_T, clipped_T = policy_loss(
@@ -155,9 +169,9 @@ class Learner:
         )
         kl_T = torch.zeros_like(loss_T)
         if reference_T is not None:
-            kl_T = kl_estimate(log_probs_T, reference_T)
+            kl_T = kl_estimate(log_probs_T, micro.sampled(reference_T))
         if entropy_T is not None:
-            loss_T = loss_T - options.entropy_bonus * entropy_T
+            loss_T = loss_T - options.entropy_bonus * micro.sampled(entropy_T)
         loss = ((loss_T + options.kl * kl_T) * micro.weights_T).sum()
         return loss, {
             "loss": loss.item(),

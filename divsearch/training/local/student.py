@@ -9,7 +9,7 @@ from divsearch.models.memory import Memory
 from divsearch.models.options import EngineOptions
 from divsearch.models.policy import Policy
 from divsearch.models.supervised import Imitation
-from divsearch.training.format_warmup import Update
+from divsearch.training.format_warmup import Imitate
 
 
 class LocalStudent:
@@ -23,5 +23,5 @@ class LocalStudent:
         )
 
     @contextmanager
-    def imitating(self) -> Iterator[Update]:
+    def imitating(self) -> Iterator[Imitate]:
         yield Imitation(self._policy, self._micro_batch_tokens).update

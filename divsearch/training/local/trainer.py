@@ -11,8 +11,8 @@ from divsearch.engines.local.engine import LocalEngine
 from divsearch.models.devices import cpu_threads
 from divsearch.models.supervised import Imitation
 from divsearch.store.run_folder import RunFolder
-from divsearch.training.experience import Experience
-from divsearch.training.format_warmup import Update
+from divsearch.training.batches import Update
+from divsearch.training.format_warmup import Imitate
 from divsearch.training.local.learner import Learner
 from divsearch.training.local.state_files import load_state, save_state
 from divsearch.training.local.trainee import Trainee
@@ -45,7 +45,7 @@ class LocalTrainer:
                 yield line
 
     @contextmanager
-    def imitating(self) -> Iterator[Update]:
+    def imitating(self) -> Iterator[Imitate]:
         recording, self.engine = self.engine, replace(self.engine, tape=None)
         try:
             yield Imitation(self._trainee.policy, self._learner.micro_batch_tokens).update
@@ -56,8 +56,8 @@ class LocalTrainer:
     def updates_begun(self) -> int:
         return self._learner.updates_begun
 
-    def learn(self, batch: Sequence[Experience], step: Step) -> Metrics:
-        return self._learner.learn(batch, step)
+    def learn(self, updates: Sequence[Update], step: Step) -> Metrics:
+        return self._learner.learn(updates, step)
 
     def save(self, folder: Path) -> None:
         save_state(folder, self._trainee.parameters, self._learner.optimiser)

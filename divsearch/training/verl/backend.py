@@ -18,13 +18,14 @@ from verl.workers.rollout.llm_server import LLMServerManager
 from divsearch.core.errors import UsageError
 from divsearch.core.estimator import Step
 from divsearch.core.faults import as_fault
+from divsearch.core.rollout import Rollout
 from divsearch.core.seeds import derive_seed
 from divsearch.engines.engine import Engine
 from divsearch.models.token_groups import TokenGroup
 from divsearch.registry.settings import Tree, merge
+from divsearch.training.batches import Update
 from divsearch.training.checkpoints import unloadable
-from divsearch.training.experience import Experience, Reply, split_updates
-from divsearch.training.format_warmup import Update
+from divsearch.training.format_warmup import Imitate
 from divsearch.training.metrics import Metrics, check_finite, learning_metrics, mean
 from divsearch.training.plan import Plan
 from divsearch.training.verl.batches import Rows
@@ -93,17 +94,15 @@ class VerlBackend:
             self._serving = True
         return self._engine
 
-    def learn(self, batch: Sequence[Experience], step: Step) -> Metrics:
+    def learn(self, updates: Sequence[Update], step: Step) -> Metrics:
         self._stop_serving()
         options, balance = self._plan.train, self._settings["trainer"]["balance_batch"]
         vision = self._plan.source.chat.vision
-        updates = [
-            Rows(replies, self._workers.world_size, balance=balance, vision=vision)
-            for replies in split_updates(batch, options)
-        ]
-        entropies = [entropy for rows in updates for entropy in self._assess(rows)]
+        ranks = self._workers.world_size
+        batches = [Rows(update, ranks, balance=balance, vision=vision) for update in updates]
+        entropies = [entropy for rows in batches for entropy in self._assess(rows)]
         measured = []
-        for rows in updates:
+        for rows in batches:
             self._workers.seek_schedule(step.index)
             measured.append(self._update(rows, entropy=options.entropy_bonus > 0))
         self._steps_taken = step.index + 1
@@ -111,7 +110,7 @@ class VerlBackend:
         return {"entropy": mean(entropies)} | learning_metrics(rate, measured, options)
 
     @contextmanager
-    def imitating(self) -> Iterator[Update]:
+    def imitating(self) -> Iterator[Imitate]:
         yield self._imitate
         self._workers.forget_moments()
 
@@ -119,13 +118,15 @@ class VerlBackend:
     def _imitate(self, groups: Sequence[TokenGroup], rate: float) -> float:
         """At a ratio of 1, the policy gradient with advantage 1 is the supervised one."""
         self._stop_serving()
-        replies = [
-            Reply(index, group.prompt, tokens, 1.0, np.zeros(len(tokens)), replayed=False)
-            for index, group in enumerate(groups)
-            for tokens in group.replies
+        update = [
+            [
+                Rollout(text="", prompt=group.prompt, tokens=tuple(tokens), advantage=1.0)
+                for tokens in group.replies
+            ]
+            for group in groups
         ]
         vision = self._plan.source.chat.vision
-        rows = Rows(replies, self._workers.world_size, balance=False, vision=vision)
+        rows = Rows(update, self._workers.world_size, balance=False, vision=vision)
         limit = self._config.rollout.log_prob_max_token_len_per_gpu
         output = self._workers.compute_log_prob(self._batch(rows, limit, compute_loss=False))
         log_probs = rows.of_replies(output["log_probs"])
@@ -186,7 +187,7 @@ class VerlBackend:
             rows,
             self._config.actor.ppo_max_token_len_per_gpu,
             calculate_entropy=entropy,
-            global_batch_size=len(rows.replies),  # Padding must not count in the mean.
+            global_batch_size=len(rows.rollouts),  # Padding must not count in the mean.
             mini_batch_size=len(rows),
             epochs=self._config.actor.ppo_epochs,
         )

@@ -1,8 +1,10 @@
-"""One update's replies, as the rows that veRL's workers take."""
+"""One update's rollouts, as the rows that veRL's workers take."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from verl.trainer.ppo.rollout_corr_helper import compute_rollout_correction_and_rejection_mask
@@ -10,8 +12,9 @@ from verl.utils.seqlen_balancing import calculate_workload, get_seqlen_balanced_
 from verl.utils.tensordict_utils import get_tensordict
 from verl.workers.utils.padding import response_from_nested
 
+from divsearch.core.rollout import Rollout
 from divsearch.models.vision.families import Vision
-from divsearch.training.experience import Reply
+from divsearch.training.batches import Update
 from divsearch.training.verl.pictures import picture_fields
 
 CORRECTION_KEYS = ("rollout_is", "rollout_rs")
@@ -20,16 +23,16 @@ CORRECTION_KEYS = ("rollout_is", "rollout_rs")
 class Rows:
     """Padded to a multiple of the ranks, and ordered so that each has about the same work.
 
-    Every value is built from its row's own reply, so no order can part the two.
+    Every value is built from its row's own rollout, so no order can part the two.
     """
 
     def __init__(
-        self, replies: Sequence[Reply], ranks: int, *, balance: bool, vision: Vision | None = None
+        self, update: Update, ranks: int, *, balance: bool, vision: Vision | None = None
     ) -> None:
-        self.replies = replies
-        shortest = min(replies, key=lambda reply: len(reply.prompt) + len(reply.tokens))
-        rows = [(reply, 1) for reply in replies] + [(shortest, 0)] * (-len(replies) % ranks)
-        lengths_N = torch.tensor([len(reply.prompt) + len(reply.tokens) for reply, _ in rows])
+        self.rollouts = list(chain(*update))
+        padding = [(min(self.rollouts, key=_length), 0)] * (-len(self.rollouts) % ranks)
+        rows = [(rollout, 1) for rollout in self.rollouts] + padding
+        lengths_N = torch.tensor([_length(rollout) for rollout, _ in rows])
         if balance:
             shares = get_seqlen_balanced_partitions(
                 calculate_workload(lengths_N).tolist(), k_partitions=ranks, equal_size=True
@@ -37,17 +40,17 @@ class Rows:
             rows = [rows[index] for share in shares for index in share]
         self._rows, self.longest = rows, int(lengths_N.max())
         self.fields: dict[str, Any] = {
-            "prompts": _nested(reply.prompt for reply, _ in rows),
-            "responses": _nested(reply.tokens for reply, _ in rows),
-            "input_ids": _nested([*reply.prompt, *reply.tokens] for reply, _ in rows),
-            "position_ids": _nested(range(len(r.prompt) + len(r.tokens)) for r, _ in rows),
-            "loss_mask": _nested([counts] * len(reply.tokens) for reply, counts in rows),
-            "advantages": _nested([r.advantage * counts] * len(r.tokens) for r, counts in rows),
+            "prompts": _nested(r.prompt for r, _ in rows),
+            "responses": _nested(r.tokens or () for r, _ in rows),
+            "input_ids": _nested([*r.prompt, *(r.tokens or ())] for r, _ in rows),
+            "position_ids": _nested(range(_length(r)) for r, _ in rows),
+            "loss_mask": _nested((r.mask_T * counts).tolist() for r, counts in rows),
+            "advantages": _nested([r.advantage * counts] * len(r.mask_T) for r, counts in rows),
         }
         self.fields["response_mask"] = self.fields["loss_mask"]
         if vision:
-            self.fields |= picture_fields([reply for reply, _ in rows], vision)
-        self._sampled = _nested(reply.sampled_log_probs_T.tolist() for reply, _ in rows)
+            self.fields |= picture_fields([rollout for rollout, _ in rows], vision)
+        self._sampled = _nested(_sampler_log_probs(rollout) for rollout, _ in rows)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -71,7 +74,7 @@ class Rows:
     def sampler_gap(self) -> float:
         gaps = self._counted(self.fields["old_log_probs"]), self._counted(self._sampled)
         total = sum((old - sampled).abs().sum().item() for old, sampled in zip(*gaps, strict=True))
-        return total / max(1, sum(len(r.tokens) for r in self.replies if not r.replayed))
+        return total / max(1, sum(r.token_count or 0 for r in self.rollouts if not r.replayed))
 
     def reply_means(self, values: Tensor) -> list[float]:
         return [row.mean().item() for row in self._counted(values)]
@@ -90,10 +93,24 @@ class Rows:
             self.fields["rollout_is_weights"] = self._trimmed(weights.batch["rollout_is_weights"])
 
     def _counted(self, values: Tensor) -> list[Tensor]:
-        return [row for row, (_, counts) in zip(values.unbind(), self._rows, strict=True) if counts]
+        """Of each row that is not padding, the values at its sampled tokens."""
+        pairs = zip(values.unbind(), self._rows, strict=True)
+        return [row[torch.as_tensor(r.mask_T)] for row, (r, counts) in pairs if counts]
 
     def _trimmed(self, padded: Tensor) -> Tensor:
-        return _joined(row[: len(r.tokens)] for row, (r, _) in zip(padded, self._rows, strict=True))
+        return _joined(row[: len(r.mask_T)] for row, (r, _) in zip(padded, self._rows, strict=True))
+
+
+def _length(rollout: Rollout) -> int:
+    return len(rollout.prompt) + len(rollout.tokens or ())
+
+
+def _sampler_log_probs(rollout: Rollout) -> list[float]:
+    """0 for a token that was not sampled."""
+    values_T = np.zeros(len(rollout.mask_T))
+    if rollout.log_probs_T is not None:
+        values_T[rollout.mask_T] = rollout.log_probs_T
+    return values_T.tolist()
 
 
 def _nested(rows: Iterable[Iterable[float]]) -> Tensor:

@@ -12,7 +12,7 @@ import ray
 from ray.exceptions import RayTaskError
 
 from divsearch.core.errors import DivsearchError, UsageError, describe
-from divsearch.core.rollout import Completion
+from divsearch.core.rollout import Rollout
 from divsearch.core.sampling import Sampling
 from divsearch.core.stops import stop_position
 from divsearch.engines.engine import OnReply, Request
@@ -53,7 +53,7 @@ class ServerEngine:
         requests: Sequence[Request],
         sampling: Sampling,
         on_reply: OnReply | None = None,
-    ) -> list[list[Completion]]:
+    ) -> list[list[Rollout]]:
         messages = [request.messages for request in requests]
         prompts = self.chat.encode_prompts(messages, sampling)
         longest = max(map(len, prompts))
@@ -65,7 +65,7 @@ class ServerEngine:
                 f"Raise verl.{ROLLOUT}.max_model_len, then go on with --resume.",
             )
 
-        async def everything() -> list[list[Completion]]:
+        async def everything() -> list[list[Rollout]]:
             pairs = zip(prompts, requests, strict=True)
             return await asyncio.gather(*(self._group(p, r.seeds, sampling) for p, r in pairs))
 
@@ -77,7 +77,7 @@ class ServerEngine:
 
     async def _group(
         self, prompt: list[int], seeds: Sequence[int], sampling: Sampling
-    ) -> list[Completion]:
+    ) -> list[Rollout]:
         # veRL sends requests with one id to one server, whose prefix cache then has the prompt.
         route = uuid.uuid4().hex
         shown: dict[str, Any] = {"prompt_ids": prompt}
@@ -94,7 +94,7 @@ class ServerEngine:
 
     async def _reply(
         self, route: str, prompt: list[int], shown: dict[str, Any], seed: int, sampling: Sampling
-    ) -> Completion:
+    ) -> Rollout:
         # Under full_determinism veRL gives the id to vLLM, which needs each to be unique.
         if self.client.config.actor_rollout_ref.rollout.full_determinism:
             route = str(seed)
@@ -110,17 +110,18 @@ class ServerEngine:
             if output.stop_reason == "completed" and output.token_ids:
                 return self._completion(prompt, output.token_ids, output.log_probs, sampling)
             failure = f"the rollout server gave no reply ({output.stop_reason})"
-        return Completion(text="", error=failure)
+        return Rollout(text="", error=failure)
 
     def _completion(
         self, prompt: list[int], tokens: list[int], log_probs: list[float], sampling: Sampling
-    ) -> Completion:
+    ) -> Rollout:
         """veRL reports a stop and the limit alike, so the tokens tell which it was."""
         stopped = tokens[-1] in self.chat.stop_ids
-        return Completion(
+        return Rollout(
             text=self.chat.reply_text(prompt, tokens, sampling),
             truncated=not stopped
             and stop_position(self.chat.decode(tokens), sampling.stop) is None,
+            prompt=prompt,
             tokens=tuple(tokens),
             log_probs_T=np.array(log_probs, dtype=np.float64),
         )

@@ -8,30 +8,32 @@ import torch
 from torch import Tensor
 from verl.utils.tensordict_utils import nested_tensor_from_tensor_list
 
+from divsearch.core.rollout import Rollout
 from divsearch.models.vision.families import Vision
 from divsearch.models.vision.prompts import PicturedPrompt
-from divsearch.training.experience import Reply
 
 
-def picture_fields(replies: Sequence[Reply], vision: Vision) -> dict[str, Any]:
+def picture_fields(rollouts: Sequence[Rollout], vision: Vision) -> dict[str, Any]:
     """A group's rows share one copy of its pixels, though veRL encodes them for each."""
-    prompts = {reply.group: reply.prompt for reply in replies}
+    prompts = {id(rollout.prompt): rollout.prompt for rollout in rollouts}
     pixels = {
         group: prompt.pixels() if isinstance(prompt, PicturedPrompt) else {}
         for group, prompt in prompts.items()
     }
-    fields: dict[str, Any] = {"multi_modal_inputs": [pixels[reply.group] for reply in replies]}
+    fields: dict[str, Any] = {
+        "multi_modal_inputs": [pixels[id(rollout.prompt)] for rollout in rollouts]
+    }
     if vision.merge_size:
-        positions = [_positions(reply, pixels[reply.group]) for reply in replies]
+        positions = [_positions(rollout, pixels[id(rollout.prompt)]) for rollout in rollouts]
         fields["position_ids"] = nested_tensor_from_tensor_list(positions)
     return fields
 
 
-def _positions(reply: Reply, pixels: dict[str, Tensor]) -> Tensor:
+def _positions(rollout: Rollout, pixels: dict[str, Tensor]) -> Tensor:
     """Of shape (4, length): veRL wants each token's index above its three positions."""
-    positions_4L = np.tile(np.arange(len(reply.prompt) + len(reply.tokens)), (4, 1))
-    if isinstance(reply.prompt, PicturedPrompt):
-        own_3L, end = reply.prompt.positions(pixels), len(reply.prompt)
+    positions_4L = np.tile(np.arange(len(rollout.prompt) + len(rollout.mask_T)), (4, 1))
+    if isinstance(rollout.prompt, PicturedPrompt):
+        own_3L, end = rollout.prompt.positions(pixels), len(rollout.prompt)
         positions_4L[1:, :end] = own_3L[:, :-1]
         positions_4L[1:, end:] += own_3L[:, -1:] - end
     return torch.as_tensor(positions_4L)

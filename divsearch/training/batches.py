@@ -1,0 +1,120 @@
+"""A step's batch: which problems it takes, their scored rollouts, and the share of each update."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from divsearch.core.errors import DivsearchError
+from divsearch.core.estimator import Step
+from divsearch.core.problem import Problem
+from divsearch.core.rollout import Rollout
+from divsearch.core.seeds import derive_rng, derive_seed
+from divsearch.engines.engine import Engine
+from divsearch.rollouts.collect import Attempts, collect
+from divsearch.training.metrics import Metrics, replay_metrics, rollout_metrics
+from divsearch.training.options import ResolvedTrainOptions
+from divsearch.training.plan import Plan, ask
+from divsearch.training.replay import Replay
+
+FORMAT = "format"
+
+Update = Sequence[Sequence[Rollout]]
+"""The rollouts that one optimiser step learns from, by group."""
+
+
+def batch_for(
+    problems: Sequence[Problem], options: ResolvedTrainOptions, step: Step
+) -> list[Problem]:
+    """It keeps no state, so a resumed run cannot drift. An epoch drops its last, short batch."""
+    size, number = options.batch_size, step.index // options.steps_per_batch
+    epoch, position = divmod(number, len(problems) // size)
+    order = derive_rng(step.seed, "epoch", epoch).permutation(len(problems))
+    return [problems[i] for i in order[position * size : (position + 1) * size]]
+
+
+def sample_batch(
+    plan: Plan, engine: Engine, replay: Replay, step: Step
+) -> tuple[list[Attempts], Metrics, Rollout]:
+    """The groups to learn from, the metrics of all that was sampled, and one rollout to show."""
+    options = plan.train
+    problems = batch_for(plan.train_problems, options, step)
+    sampled = _attempt(plan, engine, replay, problems, step)
+    _check_failures(plan, sampled, step)
+    replay.keep(sampled, step)
+    kept, filtering = sampled, Metrics()
+    if options.dynamic_sampling:
+        kept, retries = list(filter(is_informative, sampled)), 0
+        reserves = _reserves(plan.train_problems, problems, step)
+        while len(kept) < options.batch_size and reserves and retries < options.sampling_retries:
+            missing = options.batch_size - len(kept)
+            count = min(options.batch_size, math.ceil(missing * len(sampled) / max(1, len(kept))))
+            more = _attempt(plan, engine, replay, reserves[:count], step)
+            sampled += more
+            _check_failures(plan, sampled, step)
+            kept += filter(is_informative, more)
+            reserves, retries = reserves[count:], retries + 1
+        filtering = {"filtered": 1 - len(kept) / len(sampled), "sampling_retries": retries}
+        kept = kept[: options.batch_size]
+        filtering["groups"] = len(kept)
+    metrics = rollout_metrics(sampled) | filtering
+    metrics |= replay_metrics(sampled) if options.replay_share else {}
+    return kept, metrics, sampled[0].rollouts[-1]
+
+
+def is_informative(attempts: Attempts) -> bool:
+    """DAPO's filter: whether two of the reward matrices differ in more than their format."""
+    pool = attempts.pool()
+    judged_D = np.array([name != FORMAT for name in pool.problem.components])
+    rewards_GMD = pool.rewards_GMD[..., judged_D] if judged_D.any() else pool.rewards_GMD
+    return bool((rewards_GMD != rewards_GMD[:1]).any())
+
+
+def split_updates(batch: Sequence[Attempts], options: ResolvedTrainOptions) -> list[Update]:
+    """Each update has whole groups. One that would have no rollout is not made."""
+
+    def counts(rollout: Rollout) -> bool:
+        return not rollout.failed and not (options.mask_truncated and rollout.truncated)
+
+    updates = (
+        [group for index in share if (group := list(filter(counts, batch[index].rollouts)))]
+        for share in np.array_split(np.arange(len(batch)), options.updates)
+    )
+    return [update for update in updates if update]
+
+
+def _reserves(problems: Sequence[Problem], batch: Sequence[Problem], step: Step) -> list[Problem]:
+    """The other problems, in the order in which dynamic sampling calls on them."""
+    taken = {problem.id for problem in batch}
+    order = derive_rng(step.seed, "reserves", step.index).permutation(len(problems))
+    return [problems[i] for i in order if problems[i].id not in taken]
+
+
+def _attempt(
+    plan: Plan, engine: Engine, replay: Replay, problems: Sequence[Problem], step: Step
+) -> list[Attempts]:
+    # A batch keeps its first wording while it stays, or its replies could not be replayed.
+    first = replace(step, index=step.index - step.index % plan.train.steps_per_batch)
+    questions = [ask(plan.estimator, plan.source, problem, first) for problem in problems]
+    return collect(
+        plan.task,
+        engine,
+        questions,
+        samples=plan.train.group_size,
+        sampling=plan.sampling,
+        seed=derive_seed(step.seed, "train", step.index),
+        earlier=[replay.draw(plan, question, step) for question in questions],
+    )
+
+
+def _check_failures(plan: Plan, sampled: Sequence[Attempts], step: Step) -> None:
+    """Over the whole step so far: one failure would be a large share of a small last round."""
+    rollouts = [rollout for attempts in sampled for rollout in attempts.rollouts]
+    errors = [rollout.failure for rollout in rollouts if rollout.failed]
+    if len(errors) > plan.train.max_failed_share * len(rollouts):
+        raise DivsearchError(
+            f"At step {step.index + 1}, {len(errors)} of {len(rollouts)} rollouts could not be "
+            f"scored ({errors[0]}).",
+            "Mend that or raise train.max_failed_share, then go on with --resume.",
+        )
