@@ -17,6 +17,8 @@ _EXPORTS = {
     "core.adaptive_search": ["AdaptiveSearch", "Brief", "Call", "Candidate", "Rejected"],
     "core.arrays": ["Floats"],
     "core.embedder": ["Embedder"],
+    "core.engine": ["Engine", "Model", "OnReply", "Request"],
+    "core.sampling": ["Sampling"],
     "core.errors": ["DivsearchError", "UsageError"],
     "core.estimator": ["Estimate", "Estimator", "Need", "Step"],
     "core.file_function": ["FileFunction"],
@@ -30,7 +32,7 @@ _EXPORTS = {
     "core.problem": ["Problem", "Prompting", "Split"],
     "core.reading": ["FieldError", "LeftOut", "Upstream", "row_field"],
     "core.reply": ["Reply", "ToolCall"],
-    "core.rollout": ["NotScored"],
+    "core.rollout": ["NotScored", "Rollout"],
     "core.row_images": ["row_images", "row_literal"],
     "core.search_strategy": ["Outcome", "SearchStrategy", "VerifiedSearch"],
     "core.tags": ["first_tagged", "tagged_spans"],
@@ -64,6 +66,10 @@ if TYPE_CHECKING:
     from divsearch.core.adaptive_search import Rejected as Rejected
     from divsearch.core.arrays import Floats as Floats
     from divsearch.core.embedder import Embedder as Embedder
+    from divsearch.core.engine import Engine as Engine
+    from divsearch.core.engine import Model as Model
+    from divsearch.core.engine import OnReply as OnReply
+    from divsearch.core.engine import Request as Request
     from divsearch.core.errors import DivsearchError as DivsearchError
     from divsearch.core.errors import UsageError as UsageError
     from divsearch.core.estimator import Estimate as Estimate
@@ -93,8 +99,10 @@ if TYPE_CHECKING:
     from divsearch.core.reply import Reply as Reply
     from divsearch.core.reply import ToolCall as ToolCall
     from divsearch.core.rollout import NotScored as NotScored
+    from divsearch.core.rollout import Rollout as Rollout
     from divsearch.core.row_images import row_images as row_images
     from divsearch.core.row_images import row_literal as row_literal
+    from divsearch.core.sampling import Sampling as Sampling
     from divsearch.core.search_strategy import Outcome as Outcome
     from divsearch.core.search_strategy import SearchStrategy as SearchStrategy
     from divsearch.core.search_strategy import VerifiedSearch as VerifiedSearch

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from divsearch.config.metrics import REWARD_DIVERSITY
 from divsearch.core.arrays import Floats
-from divsearch.evaluation.metrics import REWARD_DIVERSITY
 from divsearch.search.intervals import mean_interval, open_span, pooled_interval
 from experiments.arms import (
     ABLATIONS,

@@ -18,9 +18,9 @@ from typing import Any
 from filelock import FileLock
 
 import divsearch
+from divsearch.config.recipe import Recipe
 from divsearch.core.console import muted
 from divsearch.registry.settings import section
-from divsearch.store.recipes import Recipe
 from divsearch.store.run_folder import RunFolder
 from divsearch.training.checkpoints import Checkpoints
 from divsearch.training.local.state_files import WEIGHTS

@@ -109,7 +109,7 @@ def vllm_cores(monkeypatch):
         return started[-1]
 
     monkeypatch.setattr(EngineCoreClient, "make_client", make_client)
-    monkeypatch.setattr("divsearch.engines.vllm.requirements.check_gpus", lambda options: None)
+    monkeypatch.setattr("divsearch.engines.vllm.engine.check_gpus", lambda options: None)
     with mock.patch.dict(os.environ):  # vLLM's CPU platform writes to it.
         yield started
 

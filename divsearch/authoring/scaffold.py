@@ -22,6 +22,7 @@ MODULES = {
     "estimator": "estimator",
     "search-strategy": "search",
     "embedder": "embedder",
+    "engine": "engine",
 }
 
 

@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from divsearch.config.judge import settle_judge
 from divsearch.core.errors import DivsearchError, UsageError
 from divsearch.core.estimator import Estimator, Step
 from divsearch.core.group import Group, lowest_rewards, missing_lowered
@@ -19,7 +20,6 @@ from divsearch.registry.registry import Registry
 from divsearch.registry.settings import as_tree, section
 from divsearch.rollouts.collect import Question
 from divsearch.rollouts.fitting import check_pictures
-from divsearch.rollouts.judge_settings import settle_judge
 from divsearch.rollouts.judging import check_rubric
 from divsearch.rollouts.scoring import score_rollouts
 from divsearch.store.data_folder import DataFolder

@@ -68,7 +68,9 @@ Answers = Annotated[
 ]
 Engine = Annotated[
     str | None,
-    Option(metavar="NAME", help="What samples: local, vllm or openai. By default, local."),
+    Option(
+        metavar="NAME", help="What samples: local, vllm, openai or a plugin's. By default, local."
+    ),
 ]
 BaseUrl = Annotated[
     str | None,

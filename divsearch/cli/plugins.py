@@ -42,7 +42,8 @@ def new(
         typer.Option(
             "--kind",
             metavar="KIND",
-            help="task, weight-sampler, estimator, search-strategy or embedder. By default, all.",
+            help="task, weight-sampler, estimator, search-strategy, embedder or engine. "
+            "By default, all.",
         ),
     ] = None,
     as_json: flags.Json = False,

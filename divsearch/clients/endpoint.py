@@ -1,6 +1,6 @@
 """One OpenAI-compatible server, for code that is not asynchronous."""
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -42,14 +42,13 @@ class Endpoint:
             raise listing.as_error(self.options)
         return {m.id: m.root if isinstance(m.root, str) else None for m in listing.data}
 
-    def pick_model(self, preferred: Sequence[str] = ()) -> str:
-        """`options.model`, else the first of `preferred` that is served, else the only one."""
+    def pick_model(self) -> str:
+        """`options.model`, else the only one that is served."""
         if self.options.model:
             return self.options.model
         names = list(self.listed_models())
-        candidates = [name for name in preferred if name in names][:1] or names
-        if len(candidates) == 1:
-            return candidates[0]
+        if len(names) == 1:
+            return names[0]
         shown = ", ".join(names[:MODELS_SHOWN]) + ", ..." * (len(names) > MODELS_SHOWN)
         raise UsageError(
             f"The server at {self.options.base_url} lists {len(names)} models"

@@ -1,4 +1,4 @@
-"""What the five kinds of plugin have in common."""
+"""What the six kinds of plugin have in common."""
 
 from typing import Any, ClassVar, get_args, get_origin
 

@@ -7,8 +7,8 @@ from rich.columns import Columns
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from divsearch.config.options import DEFAULT_KS
 from divsearch.demo.experiment import KS, METHODS
-from divsearch.evaluation.options import DEFAULT_KS
 from divsearch.registry.registry import Registry
 from divsearch.report.curves import Curve, plot_curves
 from divsearch.report.tables import Result, counts_line, models_table

@@ -9,7 +9,6 @@ from divsearch.core.console import muted, say
 from divsearch.core.errors import UsageError
 from divsearch.demo.jobs import Job, side_by_side
 from divsearch.evaluation.evaluate import evaluate
-from divsearch.models.starter.card import STARTER
 from divsearch.registry.settings import TypedIn, as_tree, flatten, merge, section
 from divsearch.report.page import write_report
 from divsearch.store.data_folder import MANIFEST
@@ -18,6 +17,7 @@ from divsearch.store.eval_folder import unused_folder
 from divsearch.store.folders import home
 from divsearch.store.preprocess import preprocess
 from divsearch.store.run_folder import RunFolder
+from divsearch.store.starter_card import STARTER
 from divsearch.training.train import train
 from divsearch.training.warmup import warmup
 

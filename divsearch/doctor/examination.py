@@ -6,13 +6,13 @@ import shutil
 
 import psutil
 
+from divsearch.config.options import ClusterOptions
 from divsearch.core.errors import describe
 from divsearch.core.extras import TRACKERS, VERL, VLLM, Extra, installed_version
 from divsearch.core.finding import Finding
 from divsearch.core.task import Task
 from divsearch.registry.registry import Registry
 from divsearch.training.choosing import choose_backend
-from divsearch.training.verl.options import ClusterOptions
 
 GIB = 2**30
 

@@ -1,18 +1,42 @@
 """The `openai` engine."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from divsearch.clients.chat import ChatClient
-from divsearch.core.console import warn
+from divsearch.core.console import say, warn
+from divsearch.core.endpoint_options import ChatOptions
+from divsearch.core.engine import Engine, OnReply, Request
 from divsearch.core.rollout import Rollout
 from divsearch.core.sampling import Sampling
-from divsearch.engines.engine import OnReply, Request
 
 
-@dataclass(frozen=True)
-class OpenAIEngine:
-    client: ChatClient
+class OpenAIEngine(Engine, ChatOptions):
+    """Any OpenAI-compatible server."""
+
+    name = "openai"
+    section = "engine"
+    is_remote = True
+
+    _client: Any = None
+
+    def served_models(self) -> Mapping[str, str | None]:
+        from divsearch.clients.endpoint import Endpoint
+
+        return Endpoint(self).listed_models()
+
+    def pick_model(self, preferred: Sequence[str]) -> str:
+        from divsearch.clients.endpoint import Endpoint
+
+        return self.model or next(iter(preferred), None) or Endpoint(self).pick_model()
+
+    def check(self, model: str, sampling: Sampling) -> None:
+        from divsearch.clients.chat import ChatClient
+
+        self._client = ChatClient(self, model).in_servers_dialect(sampling)
+        say(f"Server: {self.base_url}, with the model '{model}'.")
+
+    def fingerprint(self) -> object:
+        return [self.base_url, self._client.dialect, self.extra_body]
 
     def generate(
         self,
@@ -31,7 +55,7 @@ class OpenAIEngine:
                 on_reply(index, completion)
 
         prompts = [(request.messages, seed) for request in requests for seed in request.seeds]
-        completions = iter(self.client.complete(prompts, sampling, hear))
+        completions = iter(self._client.complete(prompts, sampling, hear))
         results = [[next(completions) for _ in request.seeds] for request in requests]
         if sampling.temperature > 0 and _never_vary(results):
             warn(

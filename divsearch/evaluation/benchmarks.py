@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from divsearch.config.metrics import SOLVED_SUFFIX, Metric
 from divsearch.core.arrays import Floats
 from divsearch.core.group import Pool
 from divsearch.core.task import Task
 from divsearch.evaluation.measuring import Measured, search_values
-from divsearch.evaluation.metrics import SOLVED_SUFFIX, Metric
 
 MEAN = "mean"
 

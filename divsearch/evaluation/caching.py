@@ -2,17 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
+from pydantic import PrivateAttr
 
 from divsearch.clients.judge.cache import judging_job
 from divsearch.core.console import say
-from divsearch.core.errors import UsageError
+from divsearch.core.engine import Engine, OnReply, Request
+from divsearch.core.errors import DivsearchError, UsageError
 from divsearch.core.rollout import Rollout
 from divsearch.core.sampling import Sampling
 from divsearch.core.seeds import content_hash
-from divsearch.engines.engine import Engine, OnReply, Request
 from divsearch.evaluation.generation import Generation
 from divsearch.store.sample_cache import SampleCache, discard_caches, samples_folder
 
@@ -57,11 +58,13 @@ class HeldEngine(ExitStack):
     def started(self, generation: Generation) -> Engine:
         # vLLM fixes how it reports log-probabilities when it starts.
         how = generation.sampling.model_dump(include={"temperature", "top_p", "top_k"})
-        key = [generation.fingerprint(), generation.engine, how]
+        key = [generation.fingerprint(), generation.record(), how]
         if self._held is None or self._held[0] != key:
             self.close()
             self.callback(setattr, self, "_held", None)
-            self._held = key, self.enter_context(generation.start())
+            generation.engine.load(generation.model, generation.sampling)
+            self.callback(generation.engine.close)
+            self._held = key, generation.engine
         return self._held[1]
 
     def release(self) -> None:
@@ -70,17 +73,31 @@ class HeldEngine(ExitStack):
             self.close()
 
 
-class CachingEngine(ExitStack):
+class CachingEngine(Engine):
     """A reply is known by the weights, the sampling, the prompt and its own seed."""
+
+    name = "cache"
+
+    _generation: Generation
+    _held: HeldEngine
+    _job: Job
+    _fingerprint: object
+    _files: ExitStack = PrivateAttr(default_factory=ExitStack)
+    _caches: dict[str, SampleCache] = PrivateAttr(default_factory=dict)
+    _reused: int = 0
 
     def __init__(self, generation: Generation, held: HeldEngine, job: Job) -> None:
         super().__init__()
         self._generation, self._held, self._job = generation, held, job
-        self._is_unseen = generation.engine["name"] == "openai" and not job.reuse
-        self.callback(held.release)
-        self._caches: dict[str, SampleCache] = {}
-        self._reused = 0
         self._fingerprint = generation.fingerprint()
+
+    @property
+    def _is_unseen(self) -> bool:
+        return self._generation.engine.is_remote and not self._job.reuse
+
+    def close(self) -> None:
+        self._files.close()
+        self._held.release()
 
     def generate(
         self, requests: Sequence[Request], sampling: Sampling, on_reply: OnReply | None = None
@@ -109,8 +126,11 @@ class CachingEngine(ExitStack):
             for index, reply in replies.items():
                 on_reply(index, reply)
 
+        heard: set[int] = set()
+
         def keep(position: int, reply: Rollout) -> None:
             index, key = missing[position]
+            heard.add(position)
             if not (reply.error or reply.too_long):
                 for cache in caches:
                     cache.put(key, reply)
@@ -119,7 +139,15 @@ class CachingEngine(ExitStack):
 
         if wanted:
             engine = self._held.started(self._generation)
-            new = (reply for own in engine.generate(wanted, sampling, keep) for reply in own)
+            groups = engine.generate(wanted, sampling, keep)
+            if [len(own) for own in groups] != [len(request.seeds) for request in wanted]:
+                raise DivsearchError(
+                    f"The engine '{engine.name}' did not give one reply for each seed.",
+                    f"Run `divsearch plugins check {engine.name}`.",
+                )
+            new = [replace(reply, prompt=()) for own in groups for reply in own]
+            for position in sorted(set(range(len(new))) - heard):  # An engine need not call it.
+                keep(position, new[position])
             replies.update(zip((index for index, _ in missing), new, strict=True))
         in_order = (replies[index] for index in range(len(replies)))
         return [[next(in_order) for _ in request.seeds] for request in requests]
@@ -136,5 +164,5 @@ class CachingEngine(ExitStack):
         names = [f"{self._job.name}-{shared}", shared] if self._is_unseen else [shared]
         for name in names:
             if name not in self._caches:
-                self._caches[name] = self.enter_context(SampleCache(name))
+                self._caches[name] = self._files.enter_context(SampleCache(name))
         return [self._caches[name] for name in names]

@@ -6,16 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from divsearch.config.metrics import DIAGNOSE, DIAGNOSTICS, EMBEDDING_DIVERSITY, REWARD_DIVERSITY
 from divsearch.core.diversity import reward_diversity
 from divsearch.core.embedder import Embedder, embed_each
 from divsearch.core.group import Pool
 from divsearch.evaluation.measuring import Measured
-from divsearch.evaluation.metrics import (
-    DIAGNOSE,
-    DIAGNOSTICS,
-    EMBEDDING_DIVERSITY,
-    REWARD_DIVERSITY,
-)
 from divsearch.search import diagnosis
 from divsearch.search.intervals import open_span
 

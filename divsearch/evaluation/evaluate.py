@@ -7,6 +7,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from divsearch.config.recipe import Recipe
+from divsearch.config.tree import Arguments
 from divsearch.core.console import warn
 from divsearch.core.embedder import Embedder
 from divsearch.core.errors import UsageError
@@ -15,9 +17,8 @@ from divsearch.core.task import Task
 from divsearch.evaluation.caching import HeldEngine, check_cache_flags, running_job
 from divsearch.evaluation.generation import Generation
 from divsearch.evaluation.plan import EvalPlan, make_plan
-from divsearch.evaluation.request import EvalRequest
 from divsearch.evaluation.running import describe_plan, run_evaluation
-from divsearch.evaluation.subjects import Subject
+from divsearch.evaluation.subjects import Subject, pick_subjects, sampling_arguments
 from divsearch.evaluation.suites import suite_data, with_suite_means
 from divsearch.evaluation.trained_on import TrainedOn
 from divsearch.evaluation.verifiers import Verifier
@@ -28,7 +29,6 @@ from divsearch.store.eval_folder import RESULT, ResultHead, result_text, unused_
 from divsearch.store.folders import check_destination, home
 from divsearch.store.formats import holds_record
 from divsearch.store.parquet_layout import problems_hash
-from divsearch.store.recipes import Recipe
 from divsearch.store.run_folder import RunFolder
 from divsearch.store.suites import Suite
 
@@ -70,19 +70,18 @@ def evaluate(
     ks = [k] if isinstance(k, int) else k
     metrics = metrics or (Suite.named(suite).metrics if suite else None)
     conventions = {"task.system_prompt": system_prompt, "task.answer_tag": answer_tag}
-    request = EvalRequest.of(
+    flags = given(split=split, metrics=metrics, k=ks, n=n, answers=answers, limit=limit, seed=seed)
+    arguments, remote = sampling_arguments(
         engine,
         base_url,
         merge(as_tree(given(**conventions)), as_tree(options)),
-        flags=given(
-            split=split, metrics=metrics, k=ks, n=n, answers=answers, limit=limit, seed=seed
-        ),
+        flags={"eval": flags},
         recipe=_recipe(recipe, suite),
         ids=Path(ids) if ids else None,
         plugins=plugins,
         trust_code=trust_code,
     )
-    if completions and request.engine != "local":
+    if completions and arguments.engine != "local":
         raise UsageError(
             "--completions scores text, with no engine.", "Leave out --engine and --base-url."
         )
@@ -91,11 +90,11 @@ def evaluate(
     if completions:
         subjects = [Subject(Path(completions).stem, completions=Path(completions))]
     else:
-        subjects = request.subjects([str(model) for model in models])
+        subjects = pick_subjects(list(map(str, models)), arguments.recipe.model, remote)
     named = [data] if isinstance(data, str | Path) else list(data or ())
     chosen = suite_data(suite, named) if suite else list(map(DataFolder.open, named))
     plans = [
-        make_plan(request, subject, folder.as_used_by(subject.config))
+        make_plan(arguments, subject, folder.as_used_by(subject.config))
         for subject in subjects
         for folder in chosen or [DataFolder.pick(subject.own_data())]
     ]
@@ -103,7 +102,7 @@ def evaluate(
     with ExitStack() as claims:
         folders = _destinations(plans, Path(out) if out else None, overwrite, claims)
         plans = _with_loaded_scorers(plans, trust_code=trust_code)
-        trained = {each.model: _training_data(request, each, trained_on) for each in subjects}
+        trained = {each.model: _training_data(arguments, each, trained_on) for each in subjects}
         work = [plan.work() for plan in plans]
         job = claims.enter_context(running_job(work, fresh=fresh, reuse=reuse))
         outcomes = []
@@ -127,10 +126,10 @@ def _recipe(name: Place | None, suite: str | None) -> Recipe:
     return Recipe({key: fields[key] for key in fields if key != "task" or not suite})
 
 
-def _training_data(request: EvalRequest, subject: Subject, named: Place | None) -> TrainedOn | None:
+def _training_data(arguments: Arguments, subject: Subject, named: Place | None) -> TrainedOn | None:
     if named:
         data = DataFolder.open(named)
-        return TrainedOn.of_data(data, data.task(request.registry(subject, data), {}))
+        return TrainedOn.of_data(data, data.task(subject.registry(arguments, data), {}))
     if (run := subject.run or RunFolder.owning(subject.model or "")) is None:
         return None
     if run.trained_on.exists():
@@ -140,7 +139,7 @@ def _training_data(request: EvalRequest, subject: Subject, named: Place | None) 
     if path := config.data.existing_path():
         data = DataFolder.open(path).as_used_by(config)
         with suppress(UsageError):
-            task = data.task(request.registry(subject, data), {"weights": config.task["weights"]})
+            task = data.task(subject.registry(arguments, data), {"weights": config.task["weights"]})
             if problems_hash([*chain(*data.training_problems(task))]) == config.data.hash:
                 return TrainedOn.of_data(data, task)
     warn(
@@ -161,7 +160,8 @@ def _check_models_differ(plans: Sequence[EvalPlan]) -> None:
     """One served model must not pass for two."""
     first_of: dict[str, Subject] = {}
     for plan in plans:
-        if isinstance(plan.replies, Generation) and (name := plan.replies.engine.get("model")):
+        if isinstance(plan.replies, Generation) and plan.engine.is_remote:
+            name = plan.replies.model.name
             first = first_of.setdefault(name, plan.subject)
             if first.model != plan.subject.model:
                 raise UsageError(
@@ -200,7 +200,7 @@ def _destinations(
     folders = []
     for plan in plans:
         run = None if plan.subject.stand_in else plan.subject.run
-        on = f"{plan.data.path.resolve().name}-{plan.options.split}"
+        on = f"{plan.data.path.resolve().name}-{plan.eval.split}"
         name = f"{on}-{content_hash(describe_plan(plan))[:8]}"
         if out:
             folder = out if len(plans) == 1 else out / f"{plan.subject.label}-{name}"

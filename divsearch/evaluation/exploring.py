@@ -9,10 +9,10 @@ from itertools import chain, islice
 
 from divsearch.core.adaptive_search import AdaptiveSearch
 from divsearch.core.console import Progress, showing, warn
+from divsearch.core.engine import Engine
 from divsearch.core.errors import DivsearchError
 from divsearch.core.rollout import GIVEN_UP
 from divsearch.core.task import Task
-from divsearch.engines.engine import Engine
 from divsearch.evaluation.generation import Generation
 from divsearch.evaluation.lineage import Lineage
 from divsearch.rollouts.scoring import score_answers

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from divsearch.core.adaptive_search import AdaptiveSearch, Call, Candidate, Rejected
+from divsearch.core.engine import Request
 from divsearch.core.goal import around_request
 from divsearch.core.rollout import Rollout
 from divsearch.core.seeds import derive_rng, derive_seed
 from divsearch.core.task import Task
-from divsearch.engines.engine import Request
 from divsearch.evaluation.generation import Generation
 from divsearch.rollouts.collect import Attempts, Question
 from divsearch.rollouts.scoring import answers_in

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from divsearch.config.metrics import SOLVED_SUFFIX, Metric
 from divsearch.core.arrays import Floats
 from divsearch.core.errors import DivsearchError
 from divsearch.core.group import Pool
 from divsearch.core.search_strategy import SearchStrategy, VerifiedSearch
 from divsearch.evaluation.batches import Batch
 from divsearch.evaluation.failures import too_many_failed
-from divsearch.evaluation.metrics import SOLVED_SUFFIX, Metric
 from divsearch.search.intervals import Span, mean_interval
 
 
@@ -66,7 +66,7 @@ def measure_curve(
     values_PK, solved_PK = search_values(pools, strategy, ks)
     measured = {}
     for metric in metrics:
-        more = {
+        more: dict[str, Any] = {
             "oracle": any(strategy.is_oracle(pool.problem, metric.k) for pool in pools),
             "tokens": batch.tokens_for(metric.k),
         }

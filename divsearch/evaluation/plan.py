@@ -4,36 +4,24 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 
+from divsearch.config.layers import evaluation_config
+from divsearch.config.metrics import GREEDY, INDEPENDENT, Metric, named_diagnostics, resolve_metrics
+from divsearch.config.options import DEFAULT_KS, EvalOptions
+from divsearch.config.tree import Arguments, Config
 from divsearch.core.console import say
-from divsearch.core.embedder import Embedder
 from divsearch.core.errors import UsageError
-from divsearch.core.estimator import Estimator
 from divsearch.core.problem import Problem, Prompting
 from divsearch.core.rollout import Rollout
-from divsearch.core.sampling import Sampling
 from divsearch.core.search_strategy import VerifiedSearch
 from divsearch.core.task import Task
-from divsearch.engines.options import ENGINES
-from divsearch.evaluation.generation import Generation, Workload, plan_generation
+from divsearch.evaluation.generation import Generation, plan_generation
 from divsearch.evaluation.inputs import read_completions, read_ids
-from divsearch.evaluation.metrics import (
-    GREEDY,
-    INDEPENDENT,
-    Metric,
-    named_diagnostics,
-    resolve_metrics,
-)
-from divsearch.evaluation.options import DEFAULT_KS, EvalOptions
-from divsearch.evaluation.prompting import pick_method, promptings_of
-from divsearch.evaluation.request import EvalRequest, Settings, pick_embedder, resolve_settings
+from divsearch.evaluation.prompting import promptings_of
 from divsearch.evaluation.subjects import Subject
 from divsearch.evaluation.verifiers import Verifier
-from divsearch.models.options import WarmupOptions
-from divsearch.registry.options import build_options
 from divsearch.registry.registry import Registry
-from divsearch.registry.settings import section
+from divsearch.registry.settings import merge, section
 from divsearch.rollouts.collect import Question
 from divsearch.rollouts.judging import check_rubric
 from divsearch.store.data_folder import DataFolder
@@ -41,14 +29,10 @@ from divsearch.store.splits import first_problems
 
 
 @dataclass(frozen=True, kw_only=True)
-class SearchPlan:
-    """What `eval` and `solve` share: a model, its problems, and the searches to make."""
+class SearchPlan(Config):
+    """What `eval` and `solve` share: the config, a model, its problems and the searches."""
 
     subject: Subject
-    task: Task
-    method: Estimator | None
-    """What decides how the model is asked."""
-    options: EvalOptions
     questions: Sequence[Question]
     """Each problem, with the number of answers that a reply holds."""
     metrics: Sequence[Metric]
@@ -63,7 +47,7 @@ class SearchPlan:
         ids = [question.problem.id for question in self.questions]
         names = [metric.name for metric in self.metrics]
         subject = [self.subject.model, str(self.subject.completions)]
-        return [*subject, self.task.name, ids, names, self.samples, self.options.seed]
+        return [*subject, self.task.name, ids, names, self.samples, self.eval.seed]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,53 +57,48 @@ class EvalPlan(SearchPlan):
     max_tokens_from: str
     """Whose the limit on a reply is: `default`, `run` for a run's or a recipe's, or `set`."""
     diagnostics: Sequence[str]
-    embedder: Embedder | None
 
 
-def make_plan(request: EvalRequest, subject: Subject, data: DataFolder) -> EvalPlan:
-    registry = request.registry(subject, data)
-    settings = resolve_settings(request, subject, data.task_spec["name"], registry)
-    task = data.task(registry, section(settings.sections, "task"))
-    problems, stored, answers = _problems(request, subject, data, task, settings.options)
+def make_plan(arguments: Arguments, subject: Subject, data: DataFolder) -> EvalPlan:
+    registry = subject.registry(arguments, data)
+    config = evaluation_config(
+        arguments,
+        subject.config,
+        registry,
+        partial(data.task, registry),
+        task=data.task_spec["name"],
+        model=subject.model,
+    )
+    problems, stored, answers = _problems(arguments, subject, data, config.task, config.eval)
     if answers:
-        settings = replace(
-            settings, options=settings.options.model_copy(update={"answers": answers})
-        )
-    diagnostics = named_diagnostics(settings.options.metrics)
-    embedder = pick_embedder(settings, subject, diagnostics, registry)
-    search = plan_search(request, subject, registry, settings, task, problems, stored, data)
-    limit_from = "run" if section(settings.sections, "sampling").get("max_tokens") else "default"
-    is_set = section(request.options, "sampling").get("max_tokens")
+        config = replace(config, eval=config.eval.model_copy(update={"answers": answers}))
+    search = plan_search(config, subject, registry, problems, stored, data, arguments.trust_code)
+    is_set = section(arguments.options, "sampling").get("max_tokens")
     return EvalPlan(
         **vars(search),
         data=data,
         plugin_hashes=frozenset(file.digest for file in registry.files),
-        max_tokens_from="set" if is_set else limit_from,
-        diagnostics=diagnostics,
-        embedder=embedder,
+        max_tokens_from="set" if is_set else "run" if config.sampling.max_tokens else "default",
+        diagnostics=named_diagnostics(config.eval.metrics),
     )
 
 
 def plan_search(
-    request: EvalRequest,
+    config: Config,
     subject: Subject,
     registry: Registry,
-    settings: Settings,
-    task: Task,
     problems: Sequence[Problem],
     stored: Mapping[str, Sequence[Rollout]],
     data: DataFolder | None,
+    trust_code: bool,
 ) -> SearchPlan:
-    options, sections = settings.options, settings.sections
-    sampling = build_options(Sampling, section(sections, "sampling"), "sampling")
-    engine = build_options(ENGINES[request.engine], section(sections, "engine"), "engine")
-    warmup = build_options(WarmupOptions, section(sections, "warmup"), "warmup")
+    task, options = config.task, config.eval
     answers = options.answers or (subject.config.answers if subject.config else 1)
     check_rubric(task, problems)
 
     fewest = min(map(len, stored.values())) if stored else options.n
     pool_size = fewest * answers if fewest else None
-    metrics = resolve_metrics(options, section(sections, "search"), registry, pool_size)
+    metrics = resolve_metrics(options, config.search, registry, pool_size)
     _check_metrics(metrics, task, problems, is_stored=bool(stored))
     largest = max((metric.k for metric in metrics if metric.source == INDEPENDENT), default=0)
     if pool_size and largest > pool_size:
@@ -130,33 +109,18 @@ def plan_search(
 
     verifier = None
     if verified := [m.strategy for m in metrics if isinstance(m.strategy, VerifiedSearch)]:
-        verifier = Verifier(verified[0], task, settings.judge, registry)
-        verifier.check(problems, has_log_probs=not stored and request.engine != "openai")
+        verifier = Verifier(verified[0], task, config.judge, registry)
+        verifier.check(problems, has_log_probs=not stored and config.engine.gives_log_probs)
 
     replies: Generation | Mapping[str, Sequence[Rollout]] = stored
-    method = pick_method(subject.config, request.recipe, section(sections, "method"), registry)
     if subject.model is not None:
         ask = partial(promptings_of, answers=answers, samples=samples or 1, seed=options.seed)
-        work = Workload(
-            subject=subject,
-            model=subject.model,
-            data=data,
-            task=task,
-            problems=problems,
-            promptings=[ask(method, problem) for problem in problems],
-            answers=answers,
-            sampling=sampling,
-            warmup=warmup,
-            trust_code=request.trust_code,
-        )
-        replies = plan_generation(work, engine)
-        if replies.stand_in:
-            subject = replace(subject, label=Path(replies.stand_in).name, stand_in=replies.stand_in)
+        questions = [[Question(p, each) for each in ask(config.method, p)] for p in problems]
+        replies = plan_generation(config, subject, data, questions, trust_code=trust_code)
+        subject = replies.subject
     return SearchPlan(
+        **vars(config),
         subject=subject,
-        task=task,
-        method=method,
-        options=options,
         questions=[Question(problem, Prompting(answers=answers)) for problem in problems],
         metrics=metrics,
         verifier=verifier,
@@ -186,7 +150,7 @@ def _check_metrics(
 
 
 def _problems(
-    request: EvalRequest, subject: Subject, data: DataFolder, task: Task, options: EvalOptions
+    arguments: Arguments, subject: Subject, data: DataFolder, task: Task, options: EvalOptions
 ) -> tuple[list[Problem], dict[str, list[Rollout]], int | None]:
     """The problems to evaluate, with any completions from a file, and the m that it records."""
     problems = list(map(task.for_evaluation, data.problems(options.split, task)))
@@ -194,14 +158,15 @@ def _problems(
         dict.fromkeys(p.id for p in problems),
         f"the {options.split} split of {data.path}",
     )
-    if request.ids:
-        wanted = read_ids(request.ids, known, where)
+    if arguments.ids:
+        wanted = read_ids(arguments.ids, known, where)
         problems = [problem for problem in problems if problem.id in wanted]
     if subject.completions is None:
         return first_problems(problems, options.limit), {}, None
 
     stored, answers = read_completions(subject.completions, known, where)
-    if answers and request.flags.get("answers", answers) != answers:
+    asked = section(merge(arguments.flags, arguments.options), "eval")
+    if answers and "answers" in asked and options.answers != answers:
         raise UsageError(
             f"--answers is {options.answers}, and each reply in {subject.completions} was asked "
             f"for {answers}.",

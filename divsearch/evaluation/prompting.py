@@ -3,44 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from divsearch.core.errors import UsageError
 from divsearch.core.estimator import Estimator
 from divsearch.core.problem import Problem, Prompting
 from divsearch.core.seeds import derive_rng
-from divsearch.registry.registry import Registry
-from divsearch.registry.settings import Tree, merge
-from divsearch.store.recipes import Recipe
-from divsearch.store.run_folder import RunConfig
-
-
-def pick_method(
-    config: RunConfig | None, recipe: Recipe, asked: Tree, registry: Registry
-) -> Estimator | None:
-    """The run's method or the one that `method.name` gives, under the recipe and `--set`."""
-    trained = config.method if config else {}
-    name = asked.get("name") or trained.get("name")
-    if name is None:
-        if asked:
-            raise UsageError(
-                f"method.{next(iter(asked))} needs a method, and this model is not a run.",
-                "Name the one that trained it, as in --set method.name=goal-conditioned.",
-            )
-        return None
-    if "name" not in asked and name not in registry.names(Estimator):
-        raise UsageError(
-            f"The run trained with '{name}', which decides how it is asked, and is not installed.",
-            "Install its plugin, or ask it plainly with --set method.name=grpo.",
-        )
-    allowed = registry.find(Estimator, str(name)).evaluation_options
-    if others := [key for key in asked if key not in ("name", *allowed)]:
-        raise UsageError(
-            f"method.{others[0]} is not an option for evaluating a {name} model.",
-            f"Those are {', '.join(sorted(allowed))}." if allowed else "Leave it out.",
-        )
-    from_recipe = recipe.training(name).get("method") or {}
-    shared = {key: value for key, value in from_recipe.items() if key in allowed}
-    own = trained if trained.get("name") == name else {"name": name}
-    return registry.build(Estimator, merge(own, shared, asked), "method")
 
 
 def promptings_of(

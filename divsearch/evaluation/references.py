@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from divsearch.config.metrics import REWARD_DIVERSITY, Metric
 from divsearch.core.diversity import reward_diversity
 from divsearch.core.problem import Problem, Prompting
 from divsearch.core.rollout import Rollout
 from divsearch.core.seeds import derive_rng
 from divsearch.core.task import Task
 from divsearch.evaluation.measuring import search_values
-from divsearch.evaluation.metrics import REWARD_DIVERSITY, Metric
 from divsearch.rollouts.collect import Question, score_attempts
 from divsearch.rollouts.judging import imposed_rubric
 from divsearch.search.best import Best, Pass

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from divsearch.config.identity import experiment_hash
+from divsearch.config.metrics import DIAGNOSE, GREEDY, INDEPENDENT, Metric
 from divsearch.core.adaptive_search import AdaptiveSearch
 from divsearch.core.console import say
 from divsearch.core.errors import DivsearchError
@@ -23,7 +25,6 @@ from divsearch.evaluation.failures import covering, first_failure, too_many_fail
 from divsearch.evaluation.generation import Generation
 from divsearch.evaluation.identity import scoring_code, weights_fingerprint
 from divsearch.evaluation.measuring import Measured, measure, search_values, shortfall
-from divsearch.evaluation.metrics import DIAGNOSE, GREEDY, INDEPENDENT, Metric
 from divsearch.evaluation.plan import EvalPlan
 from divsearch.evaluation.prompting import describe_prompting
 from divsearch.evaluation.references import references
@@ -32,7 +33,6 @@ from divsearch.evaluation.trained_on import TrainedOn, find_overlap, without
 from divsearch.store.eval_folder import write_evaluation
 from divsearch.store.formats import FORMAT, versions
 from divsearch.store.parquet_layout import problems_hash
-from divsearch.store.run_identity import experiment_hash
 
 
 def describe_plan(plan: EvalPlan) -> dict[str, Any]:
@@ -58,16 +58,16 @@ def describe_plan(plan: EvalPlan) -> dict[str, Any]:
         "scoring_code": scoring_code(plan.task, plan.plugin_hashes),
         "data": {
             "path": str(plan.data.path),
-            "split": plan.options.split,
+            "split": plan.eval.split,
             "hash": problems_hash([question.problem for question in plan.questions]),
         },
         "answers": plan.questions[0].prompting.answers,
         "prompting": describe_prompting(plan.method),
         "n": plan.samples,
-        "seed": generation and plan.options.seed,
+        "seed": generation and plan.eval.seed,
         "sampling": generation and generation.sampling.model_dump(mode="json"),
         "max_tokens_from": generation and plan.max_tokens_from,
-        "engine": generation and generation.engine,
+        "engine": generation and generation.record(),
         "search": {metric.name: metric.strategy.spec() for metric in plan.metrics},
     }
 
@@ -77,7 +77,7 @@ def run_evaluation(
 ) -> tuple[dict[str, Any], DivsearchError | None]:
     """The result, and the error to end on if too many rollouts failed for it to have figures."""
     problems = [question.problem for question in plan.questions]
-    overlap = trained and find_overlap(trained, plan.task, problems)
+    overlap = find_overlap(trained, plan.task, problems) if trained else None
     batches = make_batches(plan, job, held=held)
     source, main = next(iter(batches.items()))
     described = (

@@ -1,20 +1,21 @@
 """Making every batch that a plan's metrics choose from."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 
+from divsearch.config.metrics import GREEDY, INDEPENDENT
 from divsearch.core.adaptive_search import AdaptiveSearch
 from divsearch.core.console import Progress, say, showing, warn
+from divsearch.core.engine import Engine
 from divsearch.core.errors import DivsearchError
 from divsearch.core.rollout import GIVEN_UP, Rollout
 from divsearch.core.sampling import Sampling
 from divsearch.core.seeds import derive_seed
-from divsearch.engines.engine import Engine
 from divsearch.evaluation.batches import Batch, Candidates, GreedyBatch
 from divsearch.evaluation.caching import CachingEngine, HeldEngine, Job
 from divsearch.evaluation.exploring import explore
 from divsearch.evaluation.failures import first_failure, too_many_failed
 from divsearch.evaluation.generation import Generation
-from divsearch.evaluation.metrics import GREEDY, INDEPENDENT
 from divsearch.evaluation.plan import SearchPlan
 from divsearch.rollouts.collect import Question, generate_each, score_attempts
 
@@ -28,7 +29,7 @@ def make_batches(
     generation = plan.replies if isinstance(plan.replies, Generation) else None
     sampled: Mapping[str, Replies]
     if isinstance(plan.replies, Generation):
-        with CachingEngine(plan.replies, held or HeldEngine(), job) as engine:
+        with closing(CachingEngine(plan.replies, held or HeldEngine(), job)) as engine:
             sampled = _sample(plan, plan.replies, engine)
             explored = _explore(plan, plan.replies, engine)
             engine.report_reuse()
@@ -83,7 +84,7 @@ def _explore(plan: SearchPlan, generation: Generation, engine: Engine) -> dict[s
 
 
 def _seed(plan: SearchPlan) -> int:
-    return derive_seed(plan.options.seed, "eval")
+    return derive_seed(plan.eval.seed, "eval")
 
 
 def flag_trouble(batch: Batch) -> None:

@@ -1,13 +1,20 @@
 """What is evaluated: a run, a model, the starter, or text made elsewhere."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
+from divsearch.config.layers import choose_engine, named_engine
+from divsearch.config.tree import Arguments
 from divsearch.core.cache import cache_folder
 from divsearch.core.console import say
-from divsearch.models.starter.card import STARTER
+from divsearch.core.engine import Engine
+from divsearch.registry.registry import Registry
+from divsearch.registry.settings import Tree, as_tree, given, merge
+from divsearch.store.data_folder import DataFolder
 from divsearch.store.run_folder import RunConfig, RunFolder, model_location
+from divsearch.store.starter_card import STARTER
 
 
 @dataclass(frozen=True)
@@ -34,12 +41,38 @@ class Subject:
         is_run = RunFolder(Path(name).expanduser()).exists()
         return Subject.named(name) if is_run else Subject(Path(name).name or name, name)
 
+    def registry(self, arguments: Arguments, data: DataFolder | None) -> Registry:
+        return arguments.registry(*(owner.path for owner in (self.run, data) if owner))
+
     def own_data(self) -> Path | None:
         return self.config.data.existing_path() if self.config else None
 
 
-def pick_subjects(names: Sequence[str], recipe_model: str | None) -> list[Subject]:
-    """Those named, else the latest run, else the recipe's model, else the starter."""
+def sampling_arguments(
+    engine: str | None, base_url: str | None, options: Tree, **rest: Any
+) -> tuple[Arguments, Engine | None]:
+    """Those of `eval` or `solve`, and their engine if it is remote."""
+    options = merge(as_tree(given(**{"engine.base_url": base_url})), options)
+    arguments, registry = Arguments(options=options, **rest), Registry()
+    if engine and engine not in registry.names(Engine):
+        registry = arguments.registry()
+    arguments = replace(arguments, engine=choose_engine(engine, options, registry))
+    is_remote = registry.find(Engine, arguments.engine).is_remote
+    return arguments, named_engine(arguments, registry) if is_remote else None
+
+
+def pick_subjects(
+    names: Sequence[str], recipe_model: str | None, remote: Engine | None
+) -> list[Subject]:
+    """Those named, else the latest run, else the recipe's model, else the starter.
+
+    With a server and no name, its model. The latest run is unlikely to be what it serves.
+    """
+    if remote and names:
+        return [Subject.served(name) for name in names]
+    if remote:
+        name = remote.pick_model(())
+        return [Subject(Path(name).name or name, name)]
     if names:
         return [Subject.named(name) for name in names]
     if runs := RunFolder.all():

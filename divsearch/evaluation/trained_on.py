@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from divsearch.config.metrics import Metric
 from divsearch.core.console import warn
 from divsearch.core.errors import UsageError, describe
 from divsearch.core.group import Pool
@@ -16,7 +17,6 @@ from divsearch.core.problem import Problem
 from divsearch.core.task import Task
 from divsearch.evaluation.benchmarks import among, with_benchmark_scores
 from divsearch.evaluation.measuring import Measured
-from divsearch.evaluation.metrics import Metric
 from divsearch.evaluation.overlap import Mark, seen_by_picture, seen_by_text
 from divsearch.store.data_folder import DataFolder
 from divsearch.store.run_folder import RunFolder

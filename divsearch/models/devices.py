@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import torch
 
 from divsearch.core.errors import UsageError
-from divsearch.models.options import EngineOptions
 
 
 @dataclass(frozen=True)
@@ -17,17 +16,17 @@ class Placement:
     """What matrix products run in."""
 
     @staticmethod
-    def choose(options: EngineOptions) -> "Placement":
+    def choose(asked: str = "auto", precision: str = "auto") -> "Placement":
         present = _present_devices()
-        name = present[0] if options.device == "auto" else options.device
+        name = present[0] if asked == "auto" else asked
         if name not in present:
             raise UsageError(
                 f"The device '{name}' is not present.",
                 f"Set engine.device to auto or one of {', '.join(present)}.",
             )
         device = torch.device(name)
-        if options.precision != "auto":
-            return Placement(device, getattr(torch, options.precision))
+        if precision != "auto":
+            return Placement(device, getattr(torch, precision))
         native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         return Placement(device, torch.bfloat16 if native else torch.float32)
 

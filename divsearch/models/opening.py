@@ -1,12 +1,12 @@
 """From what the user called a model to a source that suits the data."""
 
+from divsearch.config.options import WarmupOptions
 from divsearch.core.errors import UsageError
 from divsearch.core.task import Task
-from divsearch.models.options import WarmupOptions
 from divsearch.models.source import ModelSource
 from divsearch.models.starter.cache import starter_source
-from divsearch.models.starter.card import STARTER
 from divsearch.store.data_folder import DataFolder
+from divsearch.store.starter_card import STARTER
 
 
 def open_model(

@@ -1,6 +1,6 @@
 """A model before its weights load: enough to check a request against it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,14 +13,18 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Genera
 
 from divsearch.core.cache import cache_folder
 from divsearch.core.console import say
+from divsearch.core.engine import Model
 from divsearch.core.errors import UsageError
 from divsearch.core.hub import loading_model
+from divsearch.core.messages import Message
+from divsearch.core.sampling import Sampling
 from divsearch.core.seeds import content_hash
+from divsearch.core.stops import stop_position
 from divsearch.models.chat import Chat
 from divsearch.models.fingerprints import model_fingerprint
-from divsearch.models.starter.card import StarterCard, read_card
 from divsearch.models.vision.families import FAMILIES, SUPPORTED, Vision
 from divsearch.store.drafts import building
+from divsearch.store.starter_card import StarterCard, read_card
 
 if TYPE_CHECKING:
     from divsearch.models.adapters import PeftFolder
@@ -30,16 +34,14 @@ transformers.logging.disable_progress_bar()
 ADAPTER_CONFIG = "adapter_config.json"
 
 
-@dataclass(frozen=True)
-class ModelSource:
-    name: str
+@dataclass(frozen=True, kw_only=True)
+class ModelSource(Model):
     chat: Chat
     starter: StarterCard | None
     """Present for the starter, and for every model trained from it."""
-    locate: Callable[[], str]
-    """The folder or hub id of the weights. For the starter this may take a warm-up, and for an
-    adapter it writes a folded copy to the cache."""
-    trust_code: bool = False
+    make: Callable[[], str] | None = None
+    """Writes the weights to the cache, unless they are there, and says where. For the starter
+    that takes a warm-up, and for an adapter a folded copy."""
     adapter: "PeftFolder | None" = None
 
     @staticmethod
@@ -67,7 +69,7 @@ class ModelSource:
                 f"{error.fix} The base is base_model_name_or_path in its {ADAPTER_CONFIG}.",
             ) from error
         source = replace(base, name=name, adapter=adapter)
-        return replace(source, locate=partial(_folded_copy, source))
+        return replace(source, make=partial(_folded_copy, source))
 
     @staticmethod
     def _whole(
@@ -95,7 +97,25 @@ class ModelSource:
         size = vocabulary_size or getattr(text_config, "vocab_size", None)
         stop_ids = tuple(token for token in chat.stop_ids if not size or token < size)
         chat = replace(chat, stop_ids=stop_ids, vision=vision, vocabulary_size=size)
-        return ModelSource(name, chat, read_card(name), lambda: name, trust_code)
+        return ModelSource(name, trust_code, chat=chat, starter=read_card(name))
+
+    def locate(self) -> str:
+        return self.make() if self.make else self.name
+
+    @property
+    def stop_ids(self) -> Sequence[int]:
+        return self.chat.stop_ids
+
+    def encode(self, messages: Sequence[Message], sampling: Sampling) -> list[int]:
+        return self.chat.encode_prompts([messages], sampling)[0]
+
+    def decode(self, prompt: Sequence[int], tokens: Sequence[int], sampling: Sampling) -> str:
+        return self.chat.reply_text(prompt, tokens, sampling)
+
+    def has_ended(self, tokens: Sequence[int], sampling: Sampling) -> bool:
+        if tokens and tokens[-1] in self.stop_ids:
+            return True
+        return bool(sampling.stop and stop_position(self.chat.decode(tokens), sampling.stop))
 
     def locations(self) -> list[str]:
         """Where its weights come from: the whole model, and then any adapter."""

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from divsearch.config.options import WarmupOptions
 from divsearch.core.console import Progress, showing
 from divsearch.core.errors import DivsearchError, UsageError
 from divsearch.core.interrupts import held_back
@@ -18,7 +19,6 @@ from divsearch.core.sampling import Sampling
 from divsearch.core.seeds import derive_rng
 from divsearch.core.task import Task
 from divsearch.models.chat import Chat
-from divsearch.models.options import WarmupOptions
 from divsearch.models.policy import Policy
 from divsearch.models.token_groups import TokenGroup, micro_batches
 from divsearch.models.warmup_state import WarmupState

@@ -3,6 +3,7 @@
 import pluggy
 
 from divsearch.core.embedder import Embedder
+from divsearch.core.engine import Engine
 from divsearch.core.estimator import Estimator
 from divsearch.core.plugin import Plugin
 from divsearch.core.search_strategy import SearchStrategy
@@ -21,6 +22,7 @@ HOOKS: dict[str, type[Plugin]] = {
     "divsearch_estimators": Estimator,
     "divsearch_search_strategies": SearchStrategy,
     "divsearch_embedders": Embedder,
+    "divsearch_engines": Engine,
 }
 
 
@@ -47,3 +49,8 @@ def divsearch_search_strategies() -> list[type[SearchStrategy]] | None:
 @hookspec
 def divsearch_embedders() -> list[type[Embedder]] | None:
     """Embedders, for `--set embedder.name=NAME`."""
+
+
+@hookspec
+def divsearch_engines() -> list[type[Engine]] | None:
+    """Engines, for `eval --engine NAME`."""

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import yaml
@@ -9,6 +10,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from divsearch.core.errors import UsageError
 from divsearch.registry.settings import TypedIn, section
+from divsearch.registry.yaml_loaders import SettingsLoader
 
 OptionsT = TypeVar("OptionsT", bound=BaseModel)
 
@@ -28,41 +30,37 @@ def check_keys(tree: Mapping[str, Any], sections: Mapping[str, Collection[str]])
 
 def build_options(schema: type[OptionsT], values: Mapping[str, Any], prefix: str) -> OptionsT:
     fields = schema.model_fields
-    for key in values:
-        if key not in fields:
-            known = [_dotted(prefix, name) for name in fields]
-            raise _unknown_key(_dotted(prefix, key), known, _listing(prefix, fields))
-    typed = {key: _typed(value, fields[key].annotation) for key, value in values.items()}
+    if unknown := [key for key in values if key not in fields]:
+        known = [_dotted(prefix, name) for name in fields]
+        raise _unknown_key(_dotted(prefix, unknown[0]), known, _listing(prefix, fields))
+    typed = {key: _as_given(value, fields[key].annotation) for key, value in values.items()}
     try:
         return schema.model_validate(typed)
     except ValidationError as error:
         raise _invalid(error, schema, values, prefix) from error
 
 
-def _typed(value: Any, annotation: Any) -> Any:
-    if isinstance(value, dict):  # Its leaves have no declared type, so YAML's rules read them.
-        return {key: _untyped_leaf(leaf) for key, leaf in value.items()}
+def _as_given(value: Any, annotation: Any) -> Any:
+    """pydantic reads text as a field's type. This covers lists, and leaves that have no type."""
+    if isinstance(value, dict):
+        return {key: _untyped(leaf) for key, leaf in value.items()}
     if not isinstance(value, str):
         return value
-    text = str(value)
     try:
-        TypeAdapter(annotation).validate_python(text)
+        TypeAdapter(annotation).validate_python(str(value))
     except ValidationError as error:
         if any(detail["type"] in ("tuple_type", "list_type") for detail in error.errors()):
-            return text.split(",")
-    return text
+            return value.split(",")
+    return str(value)
 
 
-def _untyped_leaf(leaf: Any) -> Any:
-    if isinstance(leaf, dict):
-        return _typed(leaf, Any)
+def _untyped(leaf: Any) -> Any:
     if not isinstance(leaf, TypedIn):
-        return leaf
-    try:
-        value = yaml.safe_load(leaf)
-    except (yaml.YAMLError, RecursionError, ValueError):
-        return str(leaf)
-    return value if isinstance(value, bool | int | float) else str(leaf)
+        return _as_given(leaf, Any)
+    with suppress(yaml.YAMLError, RecursionError, ValueError):
+        if isinstance(value := yaml.load(leaf, SettingsLoader), bool | int | float):
+            return value
+    return str(leaf)
 
 
 def _dotted(prefix: str, key: object) -> str:

@@ -113,7 +113,7 @@ def _identity(evaluation: Evaluation, everything: Sequence[Evaluation]) -> str:
     if result["completions"] or _served_another_model(evaluation, everything):
         return str(evaluation.path.resolve())
     engine = result["engine"]
-    model = [result["run"]["experiment"]] if result["run"] else [result["model"]]
+    model: list[object] = [evaluation.experiment] if result["run"] else [result["model"]]
     if evaluation.superseded or not result["run"]:
         model += [evaluation.superseded, result["fingerprint"]]
     # Evaluations of one search under different options are there to be told apart.

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from divsearch.config.options import DEFAULT_KS
 from divsearch.core.arrays import Bools, Floats
 from divsearch.core.errors import UsageError
 from divsearch.evaluation.failures import too_many_failed
-from divsearch.evaluation.options import DEFAULT_KS
 from divsearch.report.arms import Arm, interval_of
 from divsearch.report.evaluations import CURVES, POINT, Evaluation
 from divsearch.store.formats import FORMAT

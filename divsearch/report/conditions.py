@@ -26,7 +26,7 @@ INCIDENTAL_IN_JUDGE = {
 def differences(one: Evaluation, other: Evaluation) -> dict[str, tuple[Any, Any]]:
     """Each setting that differs, with both values. One that either does not record is passed."""
     ours, theirs = _conditions(one.result), _conditions(other.result)
-    found = {}
+    found: dict[str, tuple[Any, Any]] = {}
     for name in (name for name in ours if name in theirs and ours[name] != theirs[name]):
         left, right = (flatten({name: own[name]}) for own in (ours, theirs))
         if name == "task.judge" and not (ours[name] and theirs[name]):

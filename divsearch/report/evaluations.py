@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from divsearch.config.identity import experiment_hash, first_release_hash
+from divsearch.config.metrics import INDEPENDENT
 from divsearch.core.arrays import Floats
 from divsearch.core.errors import UsageError
 from divsearch.evaluation.failures import too_many_failed
 from divsearch.evaluation.identity import is_named_after, weights_fingerprint
-from divsearch.evaluation.metrics import INDEPENDENT
 from divsearch.search.best import best_curve
 from divsearch.store.eval_folder import PROBLEMS, RESULT, SAMPLES, StoredResult
 from divsearch.store.folders import check_finished
 from divsearch.store.formats import read_record
 from divsearch.store.rows import Row, read_json_lines
 from divsearch.store.run_folder import RunFolder
-from divsearch.store.run_identity import experiment_hash
 
 CURVES = {"best": "scores", "pass": "solved"}
 """The strategies that can be worked out again at any k, and the field that each reads."""
@@ -43,7 +43,7 @@ class Evaluation:
         result, served = stored.model_dump(), (stored.engine or {}).get("model")
         # Release 0.1.0 took whatever a server had for the run.
         is_unchecked = served and stored.run and "fingerprint" not in stored.model_fields_set
-        if is_unchecked and not is_named_after(served, stored.label):
+        if is_unchecked and not is_named_after(str(served), stored.label):
             result |= {"label": served, "model": served, "run": None}
         return Evaluation(path, result)
 
@@ -105,7 +105,14 @@ class Evaluation:
             return bool(now != self.result["fingerprint"])
         # Replacing a run removes the evaluations in it.
         is_inside = self.path.resolve().parent == run.evals.resolve()
-        return not is_inside and then["experiment"] != experiment_hash(config)
+        return not is_inside and then["experiment"] != first_release_hash(config)
+
+    @cached_property
+    def experiment(self) -> str:
+        """Equal for runs that differ only in their seeds, whichever release evaluated them."""
+        if self.run and not self.superseded:
+            return experiment_hash(self.run.config())
+        return self.result["run"]["experiment"]
 
     @cached_property
     def departures(self) -> dict[str, Any]:

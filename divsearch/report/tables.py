@@ -10,7 +10,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from divsearch.evaluation.metrics import EMBEDDING_DIVERSITY, INDEPENDENT, REWARD_DIVERSITY
+from divsearch.config.metrics import EMBEDDING_DIVERSITY, INDEPENDENT, REWARD_DIVERSITY
 
 Result = Mapping[str, Any]
 MOST_COLUMNS, MOST_CATEGORIES = 4, 20

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, groupby, islice
 
+from divsearch.core.engine import Engine, OnReply, Request
 from divsearch.core.goal import around_request, goal_as_tally, goal_in_words
 from divsearch.core.group import Pool
 from divsearch.core.messages import Message, as_messages
@@ -12,7 +13,6 @@ from divsearch.core.rollout import Rollout
 from divsearch.core.sampling import Sampling
 from divsearch.core.seeds import derive_seed
 from divsearch.core.task import Task
-from divsearch.engines.engine import Engine, OnReply, Request
 from divsearch.rollouts.conventions import conventional
 from divsearch.rollouts.scoring import score_rollouts
 

@@ -11,9 +11,9 @@ from divsearch.core.errors import UsageError
 from divsearch.core.problem import Problem
 from divsearch.core.sampling import Sampling
 from divsearch.core.task import Task
-from divsearch.models.starter.card import StarterCard
 from divsearch.rollouts.collect import Question
 from divsearch.rollouts.judging import check_rubric
+from divsearch.store.starter_card import StarterCard
 
 if TYPE_CHECKING:
     from divsearch.models.source import ModelSource

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from divsearch.config.metrics import Metric
 from divsearch.core.group import Pool
 from divsearch.evaluation.measuring import shortfall
-from divsearch.evaluation.metrics import Metric
 from divsearch.rollouts.collect import Attempts
 from divsearch.store.formats import FORMAT
 

@@ -6,6 +6,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from divsearch.config.layers import evaluation_config
+from divsearch.config.metrics import Metric, named_diagnostics, resolve_metrics
+from divsearch.config.recipe import Recipe
 from divsearch.core.adaptive_search import AdaptiveSearch
 from divsearch.core.console import say, warn
 from divsearch.core.errors import UsageError
@@ -14,17 +17,14 @@ from divsearch.core.search_strategy import VerifiedSearch
 from divsearch.core.task import Task
 from divsearch.evaluation.caching import check_cache_flags, running_job
 from divsearch.evaluation.failures import first_failure, too_many_failed
-from divsearch.evaluation.metrics import Metric, named_diagnostics, resolve_metrics
 from divsearch.evaluation.plan import plan_search
-from divsearch.evaluation.request import EvalRequest, resolve_settings
 from divsearch.evaluation.searching import flag_trouble, make_batches
-from divsearch.evaluation.subjects import Subject
-from divsearch.registry.settings import Tree, given, merge, section
+from divsearch.evaluation.subjects import Subject, pick_subjects, sampling_arguments
+from divsearch.registry.settings import Tree, as_tree, given, merge
 from divsearch.solving.choices import choice_line
 from divsearch.store.data_folder import DataFolder, with_task_weights
 from divsearch.store.drafts import write_whole
 from divsearch.store.folders import check_file
-from divsearch.store.recipes import Recipe
 from divsearch.store.sources.files import RowFile, row_suffix
 from divsearch.store.sources.finding import local_path
 from divsearch.store.sources.problems import read_part, report_left_out
@@ -61,30 +61,36 @@ def solve(
     if out is not None:
         _check_out(Path(out), source.path, overwrite)
     flags = given(metrics=[search], answers=answers, seed=seed) | {"n": None, "k": None}
-    request = EvalRequest.of(
+    if "eval" in as_tree(options):
+        raise UsageError("eval.* belongs to `eval`.", "Use --search, --answers and --seed.")
+    arguments, remote = sampling_arguments(
         engine,
         base_url,
-        options,
-        flags=flags,
+        as_tree(options),
+        flags={"eval": flags},
         recipe=Recipe.load(recipe),
         plugins=plugins,
         trust_code=trust_code,
     )
-    (subject,) = request.subjects([str(model)] if model else [])
+    (subject,) = pick_subjects([str(model)] if model else [], arguments.recipe.model, remote)
     spec, data = _task_spec(task, subject)
-    registry = request.registry(subject, data)
-    settings = resolve_settings(request, subject, spec["name"], registry)
-    built = registry.build(Task, merge(spec, section(settings.sections, "task")), "task")
-    problems = _read_problems(source, built)
-    metrics = resolve_metrics(
-        settings.options, section(settings.sections, "search"), registry, None
+    registry = subject.registry(arguments, data)
+    config = evaluation_config(
+        arguments,
+        subject.config,
+        registry,
+        lambda asked: registry.build(Task, merge(spec, asked), "task"),
+        task=spec["name"],
+        model=subject.model,
     )
+    problems = _read_problems(source, config.task)
+    metrics = resolve_metrics(config.eval, config.search, registry, None)
     metric = _only_metric(search, metrics, problems)
 
-    plan = plan_search(request, subject, registry, settings, built, problems, {}, data)
+    plan = plan_search(config, subject, registry, problems, {}, data, trust_code)
     graded = _reads_rewards(metric)
     if graded:
-        built.load(trust_code=trust_code)
+        config.task.load(trust_code=trust_code)
     if plan.verifier:
         plan.verifier.load(trust_code=trust_code)
     with running_job(plan.work(), fresh=fresh, reuse=reuse) as job:

@@ -11,8 +11,8 @@ from pydantic import BaseModel, ValidationError
 from divsearch.core import limits
 from divsearch.core.errors import UsageError, describe
 from divsearch.core.extras import installed_version
+from divsearch.registry.yaml_loaders import StrictLoader
 from divsearch.store.rows import read_whole
-from divsearch.store.strict_yaml import read_yaml
 
 FORMAT = 1
 RECORDED_PACKAGES = ("divsearch", "numpy", "scipy", "torch", "transformers", "peft")
@@ -43,6 +43,13 @@ def read_record(path: Path, schema: type[RecordT]) -> RecordT:
     except (ValueError, RecursionError, yaml.YAMLError) as error:
         raise _damaged(path, describe(error)) from error
     return as_record(fields, schema, path)
+
+
+def read_yaml(path: Path, loader: type[StrictLoader] = StrictLoader) -> Any:
+    try:
+        return yaml.load(read_whole(path, limits.YAML_BYTES), loader)
+    except RecursionError as error:
+        raise limits.too_deep(path) from error
 
 
 def holds_record(path: Path, schema: type[Record]) -> bool:

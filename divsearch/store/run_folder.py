@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+import yaml
 from pydantic import BaseModel, field_validator
 
 from divsearch.core.errors import UsageError
@@ -16,7 +17,6 @@ from divsearch.store import ownership
 from divsearch.store.drafts import building, discard, write_whole
 from divsearch.store.folders import check_finished, home, is_unfinished
 from divsearch.store.formats import Record, read_record
-from divsearch.store.strict_yaml import yaml_text
 
 CONFIG = "config.yaml"
 
@@ -66,6 +66,10 @@ class RunConfig(Record):
     def _as_it_trained(cls, train: dict[str, Any]) -> dict[str, Any]:
         """A run of 0.1.0 had no such penalty, and keeps none."""
         return train | {"run_on_penalty": train.get("run_on_penalty", 0.0)}
+
+    @property
+    def is_from_first_release(self) -> bool:
+        return "format_steps" not in self.train
 
 
 @dataclass(frozen=True)
@@ -134,7 +138,7 @@ class RunFolder:
         discard(self.model)
 
     def write_config(self, config: RunConfig) -> None:
-        write_whole(self.path / CONFIG, yaml_text(config.model_dump()))
+        write_whole(self.path / CONFIG, yaml.safe_dump(config.model_dump(), sort_keys=False))
 
     def log(self, metrics: Mapping[str, float | None]) -> None:
         with self.metrics.open("a", encoding="utf-8") as file:

@@ -15,8 +15,16 @@ from divsearch.core.rollout import Rollout
 from divsearch.store.folders import home
 from divsearch.store.formats import FORMAT
 
-KEPT = ("text", "truncated", "tokens", "log_probs_T", "entropy", "reasoning")
-KEPT += ("reported_tokens", "reported_prompt_tokens")
+KEPT = (
+    "text",
+    "truncated",
+    "tokens",
+    "log_probs_T",
+    "entropy",
+    "reasoning",
+    "reported_tokens",
+    "reported_prompt_tokens",
+)
 
 
 def samples_folder() -> Path:

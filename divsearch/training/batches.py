@@ -6,15 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from divsearch.config.options import ResolvedTrainOptions
+from divsearch.core.engine import Engine
 from divsearch.core.errors import DivsearchError
 from divsearch.core.estimator import Step
 from divsearch.core.problem import Problem
 from divsearch.core.rollout import Rollout
 from divsearch.core.seeds import derive_rng, derive_seed
-from divsearch.engines.engine import Engine
 from divsearch.rollouts.collect import Attempts, collect
 from divsearch.training.metrics import Metrics, replay_metrics, rollout_metrics
-from divsearch.training.options import ResolvedTrainOptions
 from divsearch.training.plan import Plan, ask
 from divsearch.training.replay import Replay
 
@@ -96,7 +96,7 @@ def _attempt(
 ) -> list[Attempts]:
     # A batch keeps its first wording while it stays, or its replies could not be replayed.
     first = replace(step, index=step.index - step.index % plan.train.steps_per_batch)
-    questions = [ask(plan.estimator, plan.source, problem, first) for problem in problems]
+    questions = [ask(plan.method, plan.source, problem, first) for problem in problems]
     return collect(
         plan.task,
         engine,

@@ -1,9 +1,9 @@
 """Which backend trains."""
 
+from divsearch.config.options import ClusterOptions
 from divsearch.core.errors import UsageError
 from divsearch.core.extras import VERL, VLLM
 from divsearch.registry.settings import Tree, flatten
-from divsearch.training.verl.options import ClusterOptions
 
 BACKENDS = ("auto", "local", "verl")
 

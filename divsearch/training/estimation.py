@@ -30,7 +30,7 @@ def with_advantages(
     """A failed rollout gets 0, and its group never sees it."""
     scored = [np.array([not rollout.failed for rollout in own.rollouts]) for own in batch]
     groups = [_group(plan, attempts) for attempts in batch]
-    estimate = estimate_groups(plan.estimator, plan.embedder, groups, scored, step)
+    estimate = estimate_groups(plan.method, plan.embedder, groups, scored, step)
     lowered = penalise_running_on(plan.task, batch, estimate.advantages, plan.train.run_on_penalty)
     weighed = [
         Attempts(

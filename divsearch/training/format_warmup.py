@@ -15,12 +15,12 @@ from typing import Protocol
 import numpy as np
 
 from divsearch.core.console import Progress, say, showing, warn
+from divsearch.core.engine import Engine
 from divsearch.core.problem import Problem
 from divsearch.core.rollout import Rollout
 from divsearch.core.sampling import Sampling
 from divsearch.core.seeds import derive_rng, derive_seed
 from divsearch.core.task import Task
-from divsearch.engines.engine import Engine
 from divsearch.models.chat import Chat
 from divsearch.models.token_groups import TokenGroup
 from divsearch.rollouts.collect import Question, generate_each

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Generator
 
+from divsearch.config.defaults import default_format_lr
 from divsearch.core.console import say, warn
 from divsearch.core.errors import describe
 from divsearch.core.interrupts import held_back
@@ -17,7 +18,6 @@ from divsearch.training.metrics import Metrics, estimate_metrics
 from divsearch.training.no_signal import has_no_signal, no_signal_error
 from divsearch.training.plan import Plan, ask
 from divsearch.training.replay import Replay
-from divsearch.training.resolving import default_format_lr
 from divsearch.training.starting_weights import check_unchanged, starting_mark
 from divsearch.training.validation import validate
 
@@ -34,7 +34,7 @@ def take_steps(plan: Plan, backend: Backend, run: RunFolder) -> Generator[Metric
     replay = Replay(options, restored.replay if restored else {})
     if not restored and _teach_format(plan, backend, run):
         taught = CheckpointState(
-            step=0, estimator=plan.estimator.state(), replay={}, starting_weights=mark
+            step=0, estimator=plan.method.state(), replay={}, starting_weights=mark
         )
         with held_back():
             _save(plan, backend, run, taught)
@@ -57,7 +57,7 @@ def take_steps(plan: Plan, backend: Backend, run: RunFolder) -> Generator[Metric
                 run.log(line)
                 state = CheckpointState(
                     step=done,
-                    estimator=plan.estimator.state(),
+                    estimator=plan.method.state(),
                     replay=replay.groups,
                     starting_weights=mark,
                 )
@@ -96,16 +96,16 @@ def _validate_if_due(plan: Plan, backend: Backend, run: RunFolder, line: Metrics
 def _teach_format(plan: Plan, backend: Backend, run: RunFolder) -> bool:
     """Whether the weights have changed."""
     options, starter = plan.train, plan.source.starter
-    if not options.format_steps or (starter and plan.config.answers in starter.answers):
+    if not options.format_steps or (starter and plan.record.answers in starter.answers):
         return False
     record = FormatWarmup(
         task=plan.task,
         chat=plan.source.chat,
         student=backend,
         problems=plan.train_problems,
-        ask=lambda problem: ask(plan.estimator, plan.source, problem, plan.step(0)),
+        ask=lambda problem: ask(plan.method, plan.source, problem, plan.step(0)),
         sampling=plan.sampling,
-        seed=plan.config.seed,
+        seed=plan.record.seed,
         lr=options.format_lr or default_format_lr(plan.source.size(), lora=options.lora_rank > 0),
         most_updates=options.format_steps,
     ).run()
@@ -123,11 +123,11 @@ def _restore(
     if state:
         check_unchanged(plan, state.starting_weights, mark)
         backend.load(checkpoints.at(state.step))
-        plan.estimator.load_state(state.estimator)
+        plan.method.load_state(state.estimator)
     run.rewind_log(state.step if state else 0)
     checkpoints.prune(plan.train.keep_checkpoints)
     run.discard_model()  # The checkpoint that has just loaded holds the same weights.
-    run.write_config(plan.config)
+    run.write_config(plan.record)
     return state
 
 

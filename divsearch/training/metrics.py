@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
+from divsearch.config.options import ResolvedTrainOptions
 from divsearch.core.diversity import distinct_share, reward_diversity
 from divsearch.core.errors import DivsearchError
 from divsearch.core.estimator import Estimate
 from divsearch.core.rollout import Rollout, Status
 from divsearch.rollouts.collect import Attempts
-from divsearch.training.options import ResolvedTrainOptions
 
 Metrics = dict[str, float | None]
 

@@ -49,7 +49,7 @@ def explain(plan: Plan, history: Sequence[Mapping[str, Any]]) -> tuple[str, str]
         )
     if mean("solved") == 1:
         return "every reply solved its problem", "Train on harder problems."
-    if (mean("distinct") * plan.train.group_size * plan.config.answers) < 1.5:
+    if (mean("distinct") * plan.train.group_size * plan.record.answers) < 1.5:
         return "each problem got the same answer every time", "Raise sampling.temperature."
     return (
         f"all of a problem's replies earned the same reward, {mean('reward'):.3g} on average",

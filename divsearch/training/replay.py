@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from pydantic import BaseModel
 
+from divsearch.config.options import ResolvedTrainOptions
 from divsearch.core.estimator import Step
 from divsearch.core.problem import Prompting
 from divsearch.core.rollout import Rollout
 from divsearch.rollouts.collect import Attempts, Question
-from divsearch.training.options import ResolvedTrainOptions
 from divsearch.training.plan import Plan
 
 

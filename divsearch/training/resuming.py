@@ -3,20 +3,16 @@
 from dataclasses import replace
 from pathlib import Path
 
-from pydantic import BaseModel
-from pydantic_core import to_jsonable_python
-
+from divsearch.config.identity import LENGTH, differences
+from divsearch.config.options import ClusterOptions
+from divsearch.config.tree import Arguments
 from divsearch.core.console import muted, say
 from divsearch.core.errors import UsageError
 from divsearch.core.secrets import hide_in_fields, hide_in_url
-from divsearch.models.options import WarmupOptions
 from divsearch.store.data_folder import DataFolder
 from divsearch.store.run_folder import RunConfig, RunFolder
-from divsearch.store.run_identity import LENGTH, differences
 from divsearch.training.checkpoints import Checkpoints
 from divsearch.training.plan import Plan, make_plan
-from divsearch.training.request import TrainRequest
-from divsearch.training.verl.options import ClusterOptions
 from divsearch.training.verl.passed import without_keys
 
 MOST_DIFFERENCES_SHOWN = 3
@@ -24,20 +20,22 @@ FIRST_RATES = (1e-6, 1e-5)
 """The defaults, without and with LoRA, under which a run of the first release began."""
 
 
-def plan_resumption(request: TrainRequest, out: Path | None) -> tuple[RunFolder, Plan] | None:
+def plan_resumption(arguments: Arguments, out: Path | None) -> tuple[RunFolder, Plan] | None:
     """The run in `out`, or else the latest that the request does not contradict.
 
     Only its length may change. A request that names a method or a model, and no folder, is a whole
     command: what it leaves out has its default. None means that there is nothing to resume.
     """
-    runs = [run for run in [RunFolder(out)] if run.exists()] if out else _candidates(request)
+    runs = [run for run in [RunFolder(out)] if run.exists()] if out else _candidates(arguments)
     longer, refusal = None, None
     for run in runs:
-        plan = make_plan(request, run)
-        stored = _with_newer_settings(run.config(), plan)
-        changed = differences(stored, plan.config)
-        is_whole = out is None and (request.method or request.model) and changed.keys() <= {LENGTH}
-        if is_whole and (left_out := _left_out(request, run, plan)):
+        plan = make_plan(arguments, run)
+        stored = _without_keys(run.config())
+        changed = differences(stored, plan.record)
+        is_whole = (
+            out is None and (arguments.method or arguments.model) and changed.keys() <= {LENGTH}
+        )
+        if is_whole and (left_out := _left_out(arguments, run, plan)):
             if not run.model.exists():
                 refusal = refusal or UsageError(
                     f"{run.path} began with {left_out}, which this command leaves out.",
@@ -67,17 +65,17 @@ def plan_resumption(request: TrainRequest, out: Path | None) -> tuple[RunFolder,
     return longer
 
 
-def _left_out(request: TrainRequest, run: RunFolder, plan: Plan) -> str | None:
+def _left_out(arguments: Arguments, run: RunFolder, plan: Plan) -> str | None:
     """The settings that the run has, and that the request alone would not give it."""
     try:
         with muted():
-            alone = make_plan(replace(request, data=request.data or plan.config.data.path))
+            alone = make_plan(replace(arguments, data=arguments.data or plan.record.data.path))
     except UsageError:
         return "a model, plugins or settings"
-    changed = differences(plan.config, alone.config)
+    changed = differences(plan.record, alone.record)
     changed.pop("data.hash", None)  # The same data, which this run may divide in an older way.
     train = run.config().train
-    if "format_steps" not in train:
+    if run.config().is_from_first_release:
         changed.pop("train.run_on_penalty", None)
         if train["lr"] == FIRST_RATES[bool(train["lora_rank"])]:
             changed.pop("train.lr", None)
@@ -119,29 +117,6 @@ def steps_taken(run: RunFolder, plan: Plan) -> int:
     return start
 
 
-def _with_newer_settings(stored: RunConfig, plan: Plan) -> RunConfig:
-    """A setting that divsearch or a plugin gained after the run began stood at its default."""
-    kinds: dict[str, type[BaseModel]] = {
-        "task": type(plan.task),
-        "method": type(plan.estimator),
-        "embedder": type(plan.embedder) if plan.embedder else BaseModel,
-        "train": type(plan.train),
-        "sampling": type(plan.sampling),
-        "engine": type(plan.engine),
-        "warmup": WarmupOptions,
-    }
-    sections = {}
-    for name, kind in kinds.items():
-        old, new = getattr(stored, name), getattr(plan.config, name)
-        if old and new:
-            sections[name] = old | {
-                key: to_jsonable_python(field.get_default(call_default_factory=True))
-                for key, field in kind.model_fields.items()
-                if key in new and key not in old and not field.is_required()
-            }
-    return _without_keys(stored.model_copy(update=sections))
-
-
 def _without_keys(stored: RunConfig) -> RunConfig:
     """The first release stored them, where a plan now has their placeholders."""
     stored = stored.model_copy(
@@ -154,15 +129,15 @@ def _without_keys(stored: RunConfig) -> RunConfig:
     return stored
 
 
-def _candidates(request: TrainRequest) -> list[RunFolder]:
-    task = DataFolder.open(request.data).task_spec["name"] if request.data else None
+def _candidates(arguments: Arguments) -> list[RunFolder]:
+    task = DataFolder.open(arguments.data).task_spec["name"] if arguments.data else None
     # A command that names a method is a whole one run again, so its seed has the usual default.
-    seed = (request.seed or 0) if request.method else request.seed
+    seed = (arguments.seed or 0) if arguments.method else arguments.seed
     found = []
     for run in RunFolder.all():
         config = run.config()
         pairs = [
-            (request.method, config.method["name"]),
+            (arguments.method, config.method["name"]),
             (task, config.task["name"]),
             (seed, config.seed),
         ]

@@ -30,7 +30,7 @@ def starting_mark(plan: Plan) -> str | None:
 def check_unchanged(plan: Plan, stored: str | None, found: str | None) -> None:
     if stored and found and stored != found:
         raise UsageError(
-            f"The weights of {plan.config.model} are not those that this run began from, and it "
+            f"The weights of {plan.record.model} are not those that this run began from, and it "
             "still needs them for its adapters, frozen layers or KL term.",
             "Put the earlier ones back, or start a new run without --resume.",
         )

@@ -6,24 +6,24 @@ from pathlib import Path
 from typing import Any
 
 from divsearch.clients.judge.cache import judging_job
+from divsearch.config.identity import default_folder
+from divsearch.config.recipe import Recipe
+from divsearch.config.tree import Arguments
 from divsearch.core.console import Progress, say, showing, warn
 from divsearch.core.errors import UsageError
 from divsearch.core.secrets import conceal
 from divsearch.core.seeds import content_hash
 from divsearch.evaluation.trained_on import keep_fingerprints
-from divsearch.models.starter.card import STARTER
 from divsearch.registry.settings import as_tree, given
 from divsearch.store.drafts import claimed
 from divsearch.store.folders import check_destination
 from divsearch.store.formats import holds_record
-from divsearch.store.recipes import Recipe
 from divsearch.store.run_folder import CONFIG, RunConfig, RunFolder
-from divsearch.store.run_identity import default_folder
+from divsearch.store.starter_card import STARTER
 from divsearch.training.backend import Trainer
 from divsearch.training.metrics import figures
 from divsearch.training.no_signal import explain, has_no_signal
 from divsearch.training.plan import Plan, make_plan
-from divsearch.training.request import TrainRequest
 from divsearch.training.resuming import plan_resumption, steps_taken
 from divsearch.training.trackers import tracking
 
@@ -57,7 +57,7 @@ def train(
     """
     if resume and overwrite:
         raise UsageError("--resume keeps a run and --overwrite replaces it.", "Pass one of them.")
-    request = TrainRequest(
+    arguments = Arguments(
         method=method,
         data=data,
         model=None if model is None else str(model),
@@ -74,10 +74,10 @@ def train(
         trust_code=trust_code,
         dry_run=dry_run,
     )
-    resumed = plan_resumption(request, Path(out) if out else None) if resume else None
-    run, plan = resumed or _new_run(request, out, resume=resume)
-    _announce(plan, run, request)
-    summary: dict[str, Any] = {"path": str(run.path), "config": plan.config.model_dump()}
+    resumed = plan_resumption(arguments, Path(out) if out else None) if resume else None
+    run, plan = resumed or _new_run(arguments, out, resume=resume)
+    _announce(plan, run, arguments)
+    summary: dict[str, Any] = {"path": str(run.path), "config": plan.record.model_dump()}
     if dry_run:
         if plan.cluster:
             from divsearch.training.verl.launcher import resolved_configuration
@@ -91,7 +91,7 @@ def train(
                 run.path,
                 overwrite=overwrite,
                 is_ours=holds_record(run.path / CONFIG, RunConfig),
-                inputs=[plan.config.model, plan.config.data.path, recipe],
+                inputs=[plan.record.model, plan.record.data.path, recipe],
                 fix="Pass --resume to go on with it or --overwrite to replace it",
             )
         if resumed and run.model.exists() and run.config().train["steps"] == plan.train.steps:
@@ -102,7 +102,7 @@ def train(
             with judging_job(job, restart=not resumed), _trainer(plan) as trainer:
                 # Only now that the request has passed every check is an earlier run replaced.
                 if not resumed:
-                    with run.creating(plan.config, plan.plugin_files) as draft:
+                    with run.creating(plan.record, plan.plugin_files) as draft:
                         keep_fingerprints(draft, plan.task, plan.train_problems)
                 _watch(trainer, plan, run, start)
     history = run.history()
@@ -112,19 +112,19 @@ def train(
 
 
 def _new_run(
-    request: TrainRequest, out: str | Path | None, *, resume: bool
+    arguments: Arguments, out: str | Path | None, *, resume: bool
 ) -> tuple[RunFolder, Plan]:
-    if resume and request.method is None and request.model is None:
+    if resume and arguments.method is None and arguments.model is None:
         raise UsageError("There is no run to resume.", "Start one with --method.")
-    plan = make_plan(request)
+    plan = make_plan(arguments)
     if resume:
         say("There is no run to resume, so this one starts from its first step.")
-    return RunFolder(Path(out)) if out else default_folder(plan.config), plan
+    return RunFolder(Path(out)) if out else default_folder(plan.record), plan
 
 
-def _announce(plan: Plan, run: RunFolder, request: TrainRequest) -> None:
-    train, config = plan.train, plan.config
-    if config.model == STARTER and request.model is None:
+def _announce(plan: Plan, run: RunFolder, arguments: Arguments) -> None:
+    train, config = plan.train, plan.record
+    if config.model == STARTER and arguments.model is None:
         say("Model: the starter, a tiny one made for this task. Name another with --model.")
     if plan.backend_reason:
         say(f"Backend: {config.backend}, because {plan.backend_reason}.")
@@ -150,9 +150,9 @@ def _trainer(plan: Plan) -> Iterator[Trainer]:
 def _watch(trainer: Trainer, plan: Plan, run: RunFolder, start: int) -> None:
     if start:
         say(f"Resuming after step {start}.")
-    progress = Progress(f"Training {plan.estimator.name}", plan.train.steps, start)
+    progress = Progress(f"Training {plan.method.name}", plan.train.steps, start)
     with (
-        tracking(plan.train.trackers, run, plan.config, start) as track,
+        tracking(plan.train.trackers, run, plan.record, start) as track,
         closing(trainer.steps(run)) as lines,
         ExitStack() as display,
     ):

@@ -4,9 +4,9 @@ import math
 from dataclasses import replace
 
 from divsearch.core.console import warn
+from divsearch.core.engine import Engine
 from divsearch.core.estimator import Step
 from divsearch.core.seeds import derive_seed
-from divsearch.engines.engine import Engine
 from divsearch.evaluation.failures import MOST_FAILED, first_failure, with_failures
 from divsearch.rollouts.collect import collect
 from divsearch.search.best import best_at_k
@@ -20,7 +20,7 @@ KEPT = ("diversity", "unparsed", "truncated", "failed")
 def validate(plan: Plan, engine: Engine, step: Step) -> Metrics:
     """Uses the same seeds every time, so that a change is the model's and not the dice's."""
     problems = first_problems(plan.validation_problems, plan.train.validate_problems)
-    questions = [ask(plan.estimator, plan.source, problem, step) for problem in problems]
+    questions = [ask(plan.method, plan.source, problem, step) for problem in problems]
     k = plan.train.validate_k
     batch = collect(
         plan.task,

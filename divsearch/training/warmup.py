@@ -8,18 +8,17 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from divsearch.config.defaults import default_format_lr
+from divsearch.config.layers import warmup_config
+from divsearch.config.recipe import Recipe
+from divsearch.config.tree import Arguments
 from divsearch.core.console import say
 from divsearch.core.errors import DivsearchError, UsageError
-from divsearch.core.options import Options
 from divsearch.core.problem import Prompting
 from divsearch.core.sampling import Sampling
 from divsearch.core.seeds import content_hash, derive_rng
-from divsearch.models.options import EngineOptions, WarmupOptions
-from divsearch.models.starter.card import STARTER, is_starter
-from divsearch.registry.options import build_options, check_keys
-from divsearch.registry.plugin_files import gather_plugin_files, stored_plugin_files
-from divsearch.registry.registry import Registry
-from divsearch.registry.settings import as_tree, merge, section
+from divsearch.engines.local.engine import LocalEngine
+from divsearch.registry.settings import as_tree
 from divsearch.rollouts.collect import Question
 from divsearch.rollouts.fitting import fit_sampling, leave_out_too_long
 from divsearch.store import ownership
@@ -28,10 +27,9 @@ from divsearch.store.drafts import building, claimed
 from divsearch.store.folders import check_destination, home
 from divsearch.store.formats import Record, holds_record, versions
 from divsearch.store.parquet_layout import problems_hash
-from divsearch.store.recipes import Recipe
 from divsearch.store.run_folder import model_location
+from divsearch.store.starter_card import STARTER
 from divsearch.training.format_warmup import ENOUGH, FormatRecord, FormatWarmup
-from divsearch.training.resolving import default_format_lr
 
 if TYPE_CHECKING:
     from divsearch.models.policy import Policy
@@ -39,11 +37,6 @@ if TYPE_CHECKING:
     from divsearch.models.supervised import Curriculum
 
 RECORD = "warmup.json"
-SECTIONS: dict[str, type[Options]] = {
-    "warmup": WarmupOptions,
-    "engine": EngineOptions,
-    "sampling": Sampling,
-}
 
 
 class WarmupRecord(Record):
@@ -60,6 +53,7 @@ def warmup(
     data: str | Path | None = None,
     model: str | Path | None = None,
     out: str | Path | None = None,
+    recipe: str | Path | None = None,
     options: Mapping[str, Any] | None = None,
     plugins: Sequence[str | Path] = (),
     trust_code: bool = False,
@@ -69,16 +63,19 @@ def warmup(
 
     The arguments are the command's flags; `options` holds the keys of `--set`.
     """
+    arguments = Arguments(
+        recipe=Recipe.load(recipe), options=as_tree(options), plugins=plugins, trust_code=trust_code
+    )
     folder = DataFolder.pick(data)
-    copies = stored_plugin_files(folder.path)
-    task = folder.task(Registry(gather_plugin_files(plugins, copies, trust_code=trust_code)), {})
-    name, asked = model_location(str(model or STARTER)), as_tree(options)
-    check_keys(asked, {key: kind.model_fields for key, kind in SECTIONS.items()})
-    sampling = build_options(Sampling, section(asked, "sampling"), "sampling")
-    defaults = section(Recipe.load(STARTER).fields, "warmup") if is_starter(name) else {}
-    settings = build_options(WarmupOptions, merge(defaults, section(asked, "warmup")), "warmup")
-    engine = build_options(EngineOptions, section(asked, "engine"), "engine")
-    if name == STARTER and "engine" in asked:
+    registry = arguments.registry(folder.path)
+    name = model_location(str(model or arguments.recipe.model or STARTER))
+    make_task = partial(folder.task, registry)
+    config = warmup_config(
+        arguments, registry, make_task, task=folder.task_spec["name"], model=name
+    )
+    task, settings, sampling, engine = config.task, config.warmup, config.sampling, config.engine
+    assert isinstance(engine, LocalEngine)
+    if name == STARTER and "engine" in arguments.options:
         raise UsageError("The starter always warms up on the CPU.", "Leave engine.* out.")
     destination = Path(out) if out else None
     if name != STARTER:
@@ -139,7 +136,7 @@ def _has_demonstrations(curriculum: "Curriculum") -> bool:
 
 
 def _state_file(
-    destination: Path, source: "ModelSource", curriculum: "Curriculum", engine: EngineOptions
+    destination: Path, source: "ModelSource", curriculum: "Curriculum", engine: LocalEngine
 ) -> Path:
     taught = [
         curriculum.task.spec(),
@@ -151,14 +148,12 @@ def _state_file(
 
 
 @contextmanager
-def _loaded(source: "ModelSource", engine: EngineOptions) -> Iterator["Policy"]:
+def _loaded(source: "ModelSource", engine: LocalEngine) -> Iterator["Policy"]:
     import torch
 
-    from divsearch.models.devices import Placement, cpu_threads
-    from divsearch.models.policy import Policy
+    from divsearch.models.devices import cpu_threads
 
-    placement = Placement.choose(engine)
-    policy = Policy.of(source.load(torch.float32), placement, share_prompt=engine.share_prompt)
+    policy = engine.policy(source, torch.float32)
     say(f"Device: {policy}.")
     with cpu_threads(engine.threads):
         yield policy
@@ -169,7 +164,7 @@ def _teach_formats(
     policy: "Policy",
     curriculum: "Curriculum",
     sampling: Sampling,
-    engine: EngineOptions,
+    engine: LocalEngine,
 ) -> list[FormatRecord]:
     """From the model's own replies, as `train` does."""
     from divsearch.training.local.student import LocalStudent
@@ -180,7 +175,7 @@ def _teach_formats(
         record = FormatWarmup(
             task=curriculum.task,
             chat=source.chat,
-            student=LocalStudent(policy, source.chat, engine, options.micro_batch_tokens),
+            student=LocalStudent(policy, source, engine, options.micro_batch_tokens),
             problems=curriculum.problems,
             ask=partial(Question, prompting=Prompting(answers=answers)),
             sampling=sampling,

@@ -9,10 +9,10 @@ import pytest
 
 from tests.support.installing import fenced_commands, install_into
 
-KINDS = {"task", "weight-sampler", "estimator", "search-strategy", "embedder"}
+KINDS = {"task", "weight-sampler", "estimator", "search-strategy", "embedder", "engine"}
 
 
-def test_a_new_package_installs_and_its_readme_uses_all_five_plugins(cli, monkeypatch):
+def test_a_new_package_installs_and_its_readme_uses_all_six_plugins(cli, monkeypatch):
     cli("plugins", "new", "my-idea")
     install_into(monkeypatch, "my-idea")
     listed = json.loads(cli("plugins", "list", "--json").stdout)

@@ -8,9 +8,9 @@ import time
 
 import numpy as np
 
+from divsearch.config.metrics import INDEPENDENT, Metric
 from divsearch.evaluation.batches import Batch
 from divsearch.evaluation.measuring import measure
-from divsearch.evaluation.metrics import INDEPENDENT, Metric
 from divsearch.search.best import Best, Pass
 from divsearch.search.votes import Majority
 from tests.support.pools import pool_of

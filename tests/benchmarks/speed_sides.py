@@ -52,19 +52,18 @@ def our_training(row, model, steps):
 
 
 def our_sampling(row, model, steps):
+    from divsearch.core.engine import Request
     from divsearch.core.messages import as_messages
     from divsearch.core.sampling import Sampling
-    from divsearch.engines.engine import Request
     from divsearch.engines.local.engine import LocalEngine
-    from divsearch.models.devices import Placement
-    from divsearch.models.options import EngineOptions
+    from divsearch.engines.local.sampler import Sampler
     from divsearch.models.policy import Policy
     from divsearch.models.source import ModelSource
 
-    options, source = EngineOptions(device="cuda" if row.on_gpu else "cpu"), ModelSource.open(model)
-    placement = Placement.choose(options)
+    options, source = LocalEngine(device="cuda" if row.on_gpu else "cpu"), ModelSource.open(model)
+    placement = options.placement()
     policy = Policy.of(source.load(placement.dtype), placement)
-    engine = LocalEngine(policy, source.chat, options.batch_tokens)
+    engine = Sampler(policy, source.chat, options.batch_tokens)
 
     def sample(step):
         requests = [Request(as_messages(p), range(row.samples)) for p in prompts_of(row, step)]

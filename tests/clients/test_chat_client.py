@@ -13,7 +13,7 @@ from divsearch.clients.keys import key_variable
 from divsearch.core.messages import as_messages
 from divsearch.core.rollout import GIVEN_UP
 from divsearch.core.sampling import Sampling
-from divsearch.engines.options import OpenAIOptions
+from divsearch.engines.openai import OpenAIEngine
 from tests.support.servers import HANG, Reply, by_seed, chat, for_samples, in_turn, refusal
 
 KEY = "made-up-key-0123456789"
@@ -21,7 +21,7 @@ SAMPLING = Sampling(max_tokens=8)
 
 
 def client(server, **options):
-    return ChatClient(OpenAIOptions(base_url=server.url, **options), "served")
+    return ChatClient(OpenAIEngine(base_url=server.url, **options), "served")
 
 
 def complete(server, count=1, sampling=SAMPLING, **options):
@@ -169,8 +169,8 @@ def test_a_stop_string_ends_the_text_and_stays_in_it(server):
     ],
 )
 def test_the_usual_key_is_for_openai_and_this_machine_alone(url, variable):
-    assert key_variable(OpenAIOptions(base_url=url)) == variable
-    assert key_variable(OpenAIOptions(base_url=url, api_key_env="MINE")) == "MINE"
+    assert key_variable(OpenAIEngine(base_url=url)) == variable
+    assert key_variable(OpenAIEngine(base_url=url, api_key_env="MINE")) == "MINE"
 
 
 def test_only_the_chosen_key_is_sent(server, monkeypatch):

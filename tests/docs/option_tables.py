@@ -4,20 +4,19 @@ import json
 import re
 from pathlib import Path
 
+from divsearch.config.options import ClusterOptions, TrainOptions, WarmupOptions
 from divsearch.core.sampling import Sampling
-from divsearch.models.options import EngineOptions, WarmupOptions
+from divsearch.engines.local.engine import LocalEngine
 from divsearch.registry.listing import describe_options
 from divsearch.search.evolve.strategy import Evolve
 from divsearch.search.expected_best import ExpectedBest
-from divsearch.training.options import TrainOptions
-from divsearch.training.verl.options import ClusterOptions
 
 DOCS = Path(__file__).parents[2] / "docs"
 TABLES = {
     DOCS / "configuration.md": {
         "## `train.*`": TrainOptions,
         "## `sampling.*`": Sampling,
-        "## `engine.*`": EngineOptions,
+        "## `engine.*`": LocalEngine,
         "## `warmup.*`": WarmupOptions,
         "## `cluster.*`": ClusterOptions,
     },

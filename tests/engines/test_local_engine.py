@@ -7,10 +7,10 @@ import torch
 from transformers import GenerationConfig
 
 import divsearch
+from divsearch.core.engine import Request
 from divsearch.core.messages import as_messages
 from divsearch.core.sampling import Sampling
-from divsearch.engines.engine import Request
-from divsearch.engines.local.engine import LocalEngine
+from divsearch.engines.local.sampler import Sampler
 from divsearch.models.chat import Chat
 from divsearch.models.devices import Placement
 from divsearch.models.policy import Policy
@@ -40,7 +40,7 @@ def generate(policy, prompts=("a",), samples=5, chat=CHAT, batch_tokens=32768, *
         Request(as_messages(prompt), [1000 * len(prompt) + i for i in range(samples)])
         for prompt in prompts
     ]
-    engine = LocalEngine(policy, chat, batch_tokens)
+    engine = Sampler(policy, chat, batch_tokens)
     return engine.generate(requests, Sampling(**{"max_tokens": 24} | sampling))
 
 

@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 import divsearch
-from divsearch.engines.options import ENGINES
 from divsearch.registry.listing import describe_options
+from divsearch.registry.registry import Registry
 from tests.support.fixtures import BRIEF_STEPS, BRIEF_WARMUP, json_lines
 from tests.support.servers import HANG, Reply, by_seed, chat, for_samples, free_port, refusal
 
@@ -300,5 +300,5 @@ def test_the_option_tables_are_current(name):
     table = PAGE.read_text(encoding="utf-8").partition(f"### Options of `{name}`")[2]
     assert re.findall(r"^\| `.*", table.partition("\n#")[0], re.MULTILINE) == [
         f"| `{key}` | `{json.dumps(option['default'])}` | {option['description']} |"
-        for key, option in describe_options(ENGINES[name]).items()
+        for key, option in describe_options(Registry().find(divsearch.Engine, name)).items()
     ]

@@ -6,13 +6,12 @@ from pathlib import Path
 import pytest
 
 import divsearch
+from divsearch.core.engine import Request
 from divsearch.core.extras import VLLM
 from divsearch.core.messages import as_messages
 from divsearch.core.sampling import Sampling
-from divsearch.engines.engine import Request
-from divsearch.engines.options import VllmOptions
 from divsearch.engines.vllm.adapter import SLOT_RANKS
-from divsearch.engines.vllm.arguments import engine_arguments
+from divsearch.engines.vllm.engine import VllmEngine
 from divsearch.engines.vllm.lifetime import ENVIRONMENT, running_vllm
 from tests.support.fixtures import json_lines
 
@@ -114,15 +113,15 @@ def test_an_adapter_is_applied(evaluate, vllm_cores):
 @pytest.mark.parametrize("temperature", [1, 0.5])
 def test_log_probabilities_are_after_temperature(vllm_cores, tiny_llama, temperature):
     """User report 9."""
-    from divsearch.engines.vllm.engine import VllmEngine
+    from divsearch.engines.vllm.sampler import VllmSampler
     from divsearch.models.source import ModelSource
     from tests.support.tiny_models import stock_log_probs, tiny_model
 
     sampling, messages = Sampling(max_tokens=4, temperature=temperature), as_messages("Hello.")
     chat = ModelSource.open(str(tiny_llama)).chat
-    arguments = engine_arguments(str(tiny_llama), VllmOptions(), sampling, None, trust_code=False)
+    arguments = VllmEngine().arguments(divsearch.Model(str(tiny_llama)), sampling)
     with running_vllm(arguments) as engine:
-        ((reply,),) = VllmEngine(engine, chat, None).generate([Request(messages, [0])], sampling)
+        ((reply,),) = VllmSampler(engine, chat, None).generate([Request(messages, [0])], sampling)
     (prompt,) = chat.encode_prompts([messages], Sampling())
     expected = stock_log_probs(tiny_model(), prompt, reply.tokens, temperature).tolist()
     assert reply.log_probs_T.tolist() == pytest.approx(expected, abs=1e-5)
@@ -165,15 +164,13 @@ def test_pictures_give_the_local_engines_replies(vllm_cores, architecture):
 @pytest.mark.download
 @pytest.mark.parametrize("most_pixels", [None, 512 * 512, 1024 * 1024])
 def test_vllm_expands_a_smolvlm_picture_as_we_do(vllm_cores, most_pixels):
-    from divsearch.engines.vllm.engine import VllmEngine
+    from divsearch.engines.vllm.sampler import VllmSampler
     from divsearch.models.source import ModelSource
     from tests.support.vision import noise, showing
 
     name, sampling = "HuggingFaceTB/SmolVLM-256M-Instruct", Sampling(max_pixels=most_pixels)
     chat = ModelSource.open(name).chat
     prompts = chat.encode_prompts([showing(noise(300, 120), "Why?")], sampling)
-    with running_vllm(
-        engine_arguments(name, VllmOptions(), sampling, None, trust_code=False)
-    ) as llm:
-        (rendered,) = VllmEngine(llm, chat, None)._inputs(prompts)
+    with running_vllm(VllmEngine().arguments(divsearch.Model(name), sampling)) as llm:
+        (rendered,) = VllmSampler(llm, chat, None)._inputs(prompts)
     assert rendered["prompt_token_ids"] == prompts[0]

@@ -10,7 +10,7 @@ import pytest
 from safetensors.torch import load_file, save_file
 
 import divsearch
-from divsearch.engines.local.engine import LocalEngine
+from divsearch.engines.local.sampler import Sampler
 from tests.support.fixtures import json_lines, write_json_lines
 from tests.support.servers import by_seed, chat, refusal
 
@@ -107,7 +107,7 @@ def test_a_line_that_a_kill_cut_short_is_generated_again(served):
 
 @pytest.fixture
 def local(letters, tiny_llama, monkeypatch):
-    model, sample, batches = shutil.copytree(tiny_llama, "model"), LocalEngine._sample, []
+    model, sample, batches = shutil.copytree(tiny_llama, "model"), Sampler._sample, []
 
     def counted(engine, jobs, *rest):
         if len(batches) == run.stop_after:
@@ -122,7 +122,7 @@ def local(letters, tiny_llama, monkeypatch):
         return completions(result), sum(batches)
 
     run.stop_after = None
-    monkeypatch.setattr(LocalEngine, "_sample", counted)
+    monkeypatch.setattr(Sampler, "_sample", counted)
     return run
 
 

@@ -8,8 +8,8 @@ import pytest
 from divsearch import Message, Prompting, Reply, UsageError
 from divsearch.core.rollout import Rollout
 from divsearch.core.sampling import Sampling
-from divsearch.engines.local.engine import LocalEngine
-from divsearch.engines.vllm.engine import VllmEngine
+from divsearch.engines.local.sampler import Sampler
+from divsearch.engines.vllm.sampler import VllmSampler
 from divsearch.models.policy import Policy
 from divsearch.rollouts.collect import Question
 from divsearch.training.format_warmup import FormatWarmup
@@ -89,11 +89,11 @@ def test_engines_know_that_the_template_opened_the_thought():
     model = constant_logits_model({seven: 0})
     model.resize_token_embeddings(len(chat.tokenizer))
     sampling = Sampling(max_tokens=2, temperature=0)
-    ((local,),) = LocalEngine(Policy.of(model, CPU), chat).complete([prompt], [[0]], sampling)
+    ((local,),) = Sampler(Policy.of(model, CPU), chat).complete([prompt], [[0]], sampling)
     output = SimpleNamespace(finish_reason="length", token_ids=[seven] * 2, logprobs=None)
     for reply in (
         local.reply,
-        VllmEngine(None, chat, None)._completion(prompt, output, sampling).reply,
+        VllmSampler(None, chat, None)._completion(prompt, output, sampling).reply,
     ):
         assert (reply, reply.reasoning, reply.finished) == ("", "77", False)
         assert reply.tokens == (seven, seven)

@@ -10,8 +10,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import divsearch
 from divsearch.core.sampling import Sampling
-from divsearch.engines.local.engine import LocalEngine
 from divsearch.engines.local.replies import Replies
+from divsearch.engines.local.sampler import Sampler
 from divsearch.engines.local.shared import generate_sharing
 from divsearch.models import graphed_decoder, head, memory, packed_weights, reply_logits
 from divsearch.models.chat import Chat
@@ -55,7 +55,7 @@ def assert_is_stock(policy, groups, found, architecture="llama"):
 def test_an_update_reuses_the_samplers_products(architecture):
     policy = tiny_policy(architecture)
     tape = Tape(policy.model, 1 << 24)
-    engine = LocalEngine(policy, CHAT, 120, tape=tape)  # In several batches.
+    engine = Sampler(policy, CHAT, 120, tape=tape)  # In several batches.
     sampled = engine.complete(PROMPTS, [range(5)] * 3, Sampling(max_tokens=9))
     groups = [
         TokenGroup(p, [r.tokens for r in own[1:]]) for p, own in zip(PROMPTS, sampled, strict=True)
@@ -132,7 +132,7 @@ def test_a_pretrained_models_tuned_gradient_is_the_stock_one():
     source = ModelSource.open("HuggingFaceTB/SmolLM2-135M-Instruct")
     policy = Policy.of(source.load(torch.float32), Placement(torch.device("cpu"), torch.float32))
     tape, prompts = Tape(policy.model, 1 << 28), [list(range(900, 930)), list(range(700, 720))]
-    engine = LocalEngine(policy, source.chat, tape=tape)
+    engine = Sampler(policy, source.chat, tape=tape)
     sampled = engine.complete(prompts, [range(4)] * 2, Sampling(max_tokens=12))
     groups = [
         TokenGroup(p, [r.tokens for r in own]) for p, own in zip(prompts, sampled, strict=True)

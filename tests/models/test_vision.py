@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import divsearch
+from divsearch.core.engine import Request
 from divsearch.core.sampling import Sampling
-from divsearch.engines.engine import Request
-from divsearch.engines.local.engine import LocalEngine
+from divsearch.engines.local.sampler import Sampler
 from divsearch.models.policy import Policy
 from divsearch.models.source import ModelSource
 from divsearch.models.token_groups import TokenGroup
@@ -73,7 +73,7 @@ def test_a_groups_pictures_are_encoded_once(source):
 def test_both_samplers_agree_with_each_other_and_with_the_trainer(source):
     requests = [Request(messages, [1, 2, 3]) for messages in ragged_prompts()]
     shared, plain = (
-        LocalEngine(policy_of(source, shared=each), source.chat, 4096) for each in (True, False)
+        Sampler(policy_of(source, shared=each), source.chat, 4096) for each in (True, False)
     )
     ours, theirs = (e.generate(requests, Sampling(max_tokens=6)) for e in (shared, plain))
     replies = [[reply.tokens for reply in own] for own in ours]
@@ -98,7 +98,7 @@ def test_a_placeholder_is_never_sampled_and_does_not_break_the_log_probabilities
     requests, sampling = [Request(ragged_prompts()[2], [1, 2])], Sampling(max_tokens=4)
     for chat, is_sampled in ((source.chat, False), (replace(source.chat, vision=None), True)):
         prompts = source.chat.encode_prompts([requests[0].messages], sampling)
-        (replies,) = LocalEngine(policy, chat, 4096).complete(prompts, [[1, 2]], sampling)
+        (replies,) = Sampler(policy, chat, 4096).complete(prompts, [[1, 2]], sampling)
         assert any(PLACEHOLDER in reply.tokens for reply in replies) == is_sampled
 
 

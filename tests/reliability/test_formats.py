@@ -10,6 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import divsearch
+from divsearch.report.evaluations import Evaluation
+from divsearch.store.run_folder import RunFolder
 from tests.support.fixtures import LETTERS, LeavesAMark, json_lines, write_json_lines
 from tests.support.runs import history
 
@@ -110,3 +112,28 @@ def test_a_folder_with_no_validation_file_is_divided_as_its_run_divided_it(tiny_
     now, config = validation_ids(), Path("run/config.yaml")
     config.write_text(config.read_text().replace("  held_out_by_id: false\n", ""))
     assert validation_ids() == {"19", "9"} != now
+
+
+def test_a_released_run_pools_with_a_new_seed_of_it(cli):
+    stored = RunFolder(Path("runs/finished")).config()
+    sections = {name: getattr(stored, name) for name in ("method", "train", "sampling", "warmup")}
+    divsearch.train(
+        stored.method["name"],
+        data="data/maze",
+        model=stored.model,
+        loss=stored.loss,
+        seed=stored.seed + 1,
+        options={name: own for name, own in sections.items() if own},
+        out="again",
+    )
+    cli("eval", "again", "--n=4")
+    cli("eval", "runs/finished", "--n=4")
+    assert [run["seeds"] for run in divsearch.compare("runs/finished", "again")["runs"]] == [2]
+
+
+def test_a_released_evaluation_outside_its_run_is_still_of_that_run():
+    result = json.loads(Path("evals/finished/result.json").read_text())
+    result["model"] = str(Path("runs/finished/model").resolve())
+    Path("evals/finished/result.json").write_text(json.dumps(result))
+    evaluation = Evaluation.open(Path("evals/finished"))
+    assert evaluation.run and not evaluation.superseded

@@ -97,7 +97,7 @@ def test_a_runs_aliases_are_not_expanded(cli, training):
     layers = [f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]" for n in range(12)]
     with Path("run/config.yaml").open("a") as file:
         file.write("\n".join(["a0: &a0 1", *layers]))
-    assert "aliases are not read" in refused("eval", "run")
+    assert "aliases expand past" in refused("eval", "run")
 
 
 def test_a_reply_that_is_too_long(cli, letters, server):

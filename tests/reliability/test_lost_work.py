@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import divsearch
-from divsearch.engines.local.engine import LocalEngine
+from divsearch.engines.local.sampler import Sampler
 from divsearch.models import warmup_state
 from divsearch.models.supervised import Curriculum
 from divsearch.training import loop
@@ -33,8 +33,8 @@ def checkpoints():
 @pytest.mark.parametrize(
     ("owner", "name", "error"),
     [
-        (LocalEngine, "generate", torch.OutOfMemoryError),
-        (LocalEngine, "generate", ZeroDivisionError),
+        (Sampler, "generate", torch.OutOfMemoryError),
+        (Sampler, "generate", ZeroDivisionError),
         (learner, "policy_loss", MemoryError),
         (loop, "validate", RuntimeError),
     ],

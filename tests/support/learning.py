@@ -5,18 +5,17 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 
+from divsearch.config.options import TrainOptions
+from divsearch.config.tree import Arguments
 from divsearch.core.rollout import Rollout
 from divsearch.core.sampling import Sampling
 from divsearch.registry.settings import as_tree
 from divsearch.rollouts.collect import Attempts
-from divsearch.store.recipes import Recipe
 from divsearch.training.batches import split_updates
 from divsearch.training.estimation import with_advantages
 from divsearch.training.local.learner import Learner
 from divsearch.training.local.trainee import Trainee
-from divsearch.training.options import TrainOptions
 from divsearch.training.plan import make_plan
-from divsearch.training.request import TrainRequest
 from tests.support.fixtures import FIRST_STEP
 from tests.support.tiny_models import stock_log_probs, tiny_model
 
@@ -36,7 +35,7 @@ def group(prompt, replies, advantages):
 def advantages_of(attempts, estimator, limit=None, **train):
     """As the loop finds them, with no run around it."""
     plan = SimpleNamespace(
-        estimator=estimator,
+        method=estimator,
         embedder=None,
         task=SimpleNamespace(defines_solved=True),
         train=TrainOptions(run_on_penalty=0, **train),
@@ -54,11 +53,15 @@ def drift(model):
 def learn_once(data, model, batch, before=lambda model: None, engine=None, loss=None, **train):
     """One batch through a real learner: its metrics, and the gradient of each update."""
     options = {"train": {"kl": 0, "max_grad_norm": 1e9} | train, "engine": engine or {}}
-    request = TrainRequest(
-        method="grpo", data=data, model=str(model), loss=loss, options=as_tree(options),
-        flags={}, recipe=Recipe(), plugins=(), trust_code=False, backend="local", seed=None,
-    )  # fmt: skip
-    plan = make_plan(request)
+    arguments = Arguments(
+        method="grpo",
+        data=data,
+        model=str(model),
+        loss=loss,
+        backend="local",
+        options=as_tree(options),
+    )
+    plan = make_plan(arguments)
     trainee, gradients = Trainee(plan), []
     before(trainee.policy.model)
     learner = Learner(trainee, plan.train, TEMPERATURE)

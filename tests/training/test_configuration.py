@@ -4,7 +4,7 @@ import pytest
 from transformers import AutoConfig
 
 import divsearch
-from divsearch.training.resolving import default_lr
+from divsearch.config.defaults import default_lr
 from tests.benchmarks.speed_work import SHAPES
 from tests.support.tiny_models import byte_tokenizer
 
@@ -93,7 +93,7 @@ def test_the_folders_name_follows_the_experiment_and_not_the_hardware(resolve):
         ("methods: {vop: {}}", "Unknown method 'vop'"),
         ("eval: {kk: [1]}", "eval.kk"),
         ("eval: {sampling: {temprature: 1}}", "Did you mean 'sampling.temperature'"),
-        ("train: &a {lr: 1}\nsampling: *a", "aliases"),
+        ("train: &a {lr: *a}", "inside its own anchor"),
     ],
 )
 def test_a_bad_recipe_is_refused_with_its_cause(resolve, text, message):

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from divsearch.config.options import ClusterOptions
 from divsearch.core import extras
 from divsearch.training.choosing import choose_backend
-from divsearch.training.verl.options import ClusterOptions
 from divsearch.training.verl.sizing import size_cluster
 
 SUPPORTED = {"verl": "0.9.1", "vllm": "0.24.0"}

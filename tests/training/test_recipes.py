@@ -10,10 +10,10 @@ import pytest
 import yaml
 
 import divsearch
+from divsearch.config.recipe import SHIPPED, Recipe
 from divsearch.core.extras import VERL
 from divsearch.registry.registry import Registry
 from divsearch.registry.settings import flatten, section
-from divsearch.store.recipes import SHIPPED, Recipe
 from tests.support.tiny_models import save_tiny_model
 
 RECIPES = sorted(path.stem for path in SHIPPED.glob("*.yaml"))

@@ -8,11 +8,12 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 import divsearch
+from divsearch.config.defaults import resolve_train
+from divsearch.config.options import TrainOptions
 from divsearch.estimators.gdpo import GDPO
 from divsearch.estimators.grpo import GRPO
 from divsearch.models.policy import Policy
 from divsearch.training.local.loss import kl_estimate, policy_loss
-from divsearch.training.resolving import resolve_train
 from tests.estimators.plain import random_group
 from tests.support.fixtures import FIRST_STEP
 from tests.support.learning import drift, learn_once, rollout
@@ -109,7 +110,7 @@ def test_the_policy_loss_from_equal_policies_to_distant_ones(verl, name, spread)
     old_T = torch.tensor(-rng.exponential(size=sum(lengths)))
     new_T = (old_T + torch.tensor(rng.normal(0, spread, len(old_T)))).requires_grad_()
     advantages_T = torch.tensor(rng.normal(size=200).round(1).repeat(lengths))
-    options = resolve_train({}, name, GRPO(), 100, lambda: 1)
+    options = resolve_train(TrainOptions(), name, GRPO(), 100, lambda: 1)
     ours = policy_loss(new_T, old_T, advantages_T, lengths, options)[0].sum()
     theirs = verls_policy_loss(verl, name, "token-sum", lengths, new_T, old_T, advantages_T)
     assert_close(ours, theirs)

@@ -3,8 +3,8 @@
 from types import SimpleNamespace
 
 from divsearch import Message
+from divsearch.core.engine import Request
 from divsearch.core.sampling import Sampling
-from divsearch.engines.engine import Request
 from tests.verl.running import NEEDS_VERL
 
 pytestmark = NEEDS_VERL
@@ -12,6 +12,7 @@ pytestmark = NEEDS_VERL
 
 def test_a_thought_that_the_template_opened_is_kept_from_the_content():
     from divsearch.models.chat import Chat
+    from divsearch.models.source import ModelSource
     from divsearch.training.verl.engine import ServerEngine
     from tests.support.tiny_models import byte_tokenizer
 
@@ -19,6 +20,7 @@ def test_a_thought_that_the_template_opened_is_kept_from_the_content():
     tokenizer.add_special_tokens({"additional_special_tokens": ["<think>", "</think>"]})
     tokenizer.chat_template = "{{ messages[0].content }}<think>\n"
     chat = Chat.of(tokenizer, None)
+    source = ModelSource("m", chat=chat, starter=None)
     (whole,) = chat.encode_replies(["5?</think>7"])
 
     async def generate(route, sampling_params, prompt_ids):
@@ -27,7 +29,7 @@ def test_a_thought_that_the_template_opened_is_kept_from_the_content():
 
     rollout = SimpleNamespace(full_determinism=False)
     config = SimpleNamespace(actor_rollout_ref=SimpleNamespace(rollout=rollout))
-    engine = ServerEngine(SimpleNamespace(config=config, generate=generate), chat, 200)
+    engine = ServerEngine(SimpleNamespace(config=config, generate=generate), source, 200)
     request = Request([Message("user", "?")], [2, len(whole)])
     (group,) = engine.generate([request], Sampling(max_tokens=9))
     read = [(each.reply, each.reply.reasoning, each.reply.finished) for each in group]

@@ -7,10 +7,10 @@ from types import SimpleNamespace
 import pytest
 
 import divsearch
+from divsearch.core.engine import Request
 from divsearch.core.extras import VLLM
 from divsearch.core.messages import as_messages
 from divsearch.core.sampling import Sampling
-from divsearch.engines.engine import Request
 from divsearch.models.source import ModelSource
 from tests.support.tiny_models import END, stock_log_probs, tiny_model
 
@@ -98,7 +98,7 @@ def test_our_requests_come_back_as_completions(launch, tiny_llama, vllm_cores):
     chat, messages = ModelSource.open(str(tiny_llama)).chat, as_messages("Hello.")
     client = SimpleNamespace(config=config, generate=generate)
     sampling = Sampling(max_tokens=40, temperature=0.7, stop=("a",))
-    engine = ServerEngine(client, chat, server.config.max_model_len)
+    engine = ServerEngine(client, ModelSource.open(str(tiny_llama)), server.config.max_model_len)
     (replies,) = engine.generate([Request(messages, range(80))], sampling)
 
     (prompt,), model = chat.encode_prompts([messages], Sampling()), tiny_model()
@@ -126,7 +126,9 @@ def test_pictures_reach_vllm_through_verls_server(launch, vllm_cores, monkeypatc
 
     chat, sampling = ModelSource.open(model).chat, Sampling(max_tokens=4)
     messages = showing(noise(24, 16), noise(16, 16), "Why?")
-    engine = ServerEngine(SimpleNamespace(config=config, generate=generate), chat, 200)
+    engine = ServerEngine(
+        SimpleNamespace(config=config, generate=generate), ModelSource.open(model), 200
+    )
     engine.generate([Request(messages, [0])], sampling)
     (received,) = vllm_cores[0].received
     assert [received.prompt_token_ids] == chat.encode_prompts([messages], sampling)

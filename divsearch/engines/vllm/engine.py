@@ -1,130 +1,153 @@
-"""The `vllm` engine."""
+"""The `vllm` engine. What it needs is checked without the time that importing vLLM takes."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import groupby, islice
-from typing import Any
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any, Literal, cast
 
-import numpy as np
+from pydantic import Field, PositiveInt, PrivateAttr, field_validator
 
-from divsearch.core.errors import DivsearchError, UsageError, describe
+from divsearch.core.console import say
+from divsearch.core.engine import Engine, Model, OnReply, Request
+from divsearch.core.errors import UsageError
+from divsearch.core.extras import VLLM, installed_version
 from divsearch.core.rollout import Rollout
 from divsearch.core.sampling import Sampling
-from divsearch.engines.engine import OnReply, Request
+from divsearch.core.secrets import hide_in_fields, reveal
 from divsearch.engines.vllm.adapter import Adapter
-from divsearch.engines.vllm.arguments import logprobs_mode, sampling_arguments
-from divsearch.models.chat import Chat
-from divsearch.models.vision.prompts import PicturedPrompt
+from divsearch.models.fingerprints import folder_fingerprint
 
-MOST_QUEUED = 4096
-"""Enough to keep vLLM's batches full, without a copy of the prompt for every reply to come."""
-MOST_QUEUED_WITH_PICTURES = 512
+if TYPE_CHECKING:
+    from divsearch.models.source import ModelSource
+
+COLDEST, HOTTEST = 0.01, 2.0
+RAW, PROCESSED = "raw_logprobs", "processed_logprobs"
+LONGEST_THAT_FITS = -1
 
 
-@dataclass(frozen=True)
-class VllmEngine:
-    """Each reply is a request of its own, since vLLM's `n` derives its seeds from one."""
+class VllmEngine(Engine):
+    """vLLM, on one machine's GPUs."""
 
-    llm_engine: Any
-    chat: Chat
-    adapter: Adapter | None
+    name = "vllm"
+    gives_log_probs = True
+
+    tensor_parallel_size: PositiveInt = 1
+    """The GPUs that the model is split over."""
+    gpu_memory_utilization: float = Field(0.9, gt=0, le=1)
+    """The share of each GPU's memory that vLLM takes."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """`auto` is the checkpoint's own, except that float32 weights run in 16 bits."""
+    share_prompt: bool = True
+    """Compute a prompt once, by prefix caching, where the architecture allows."""
+    adapter: str | None = None
+    """A PEFT LoRA folder to apply to the model."""
+    extra_args: dict[str, Any] = Field(default_factory=dict)
+    """More of vLLM's engine arguments, such as `enforce_eager` or `max_num_seqs`."""
+
+    _sampler: Any = None
+    _held: ExitStack = PrivateAttr(default_factory=ExitStack)
+
+    @field_validator("extra_args")
+    @classmethod
+    def _holds_no_key(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+        return hide_in_fields(arguments)
+
+    @property
+    def outside_need(self) -> str:
+        return "a GPU"
+
+    @property
+    def version(self) -> str | None:
+        return installed_version("vllm")
+
+    def check(self, model: str, sampling: Sampling) -> None:
+        self.arguments(Model(model), sampling)
+        check_temperature(sampling)
+        VLLM.require("--engine vllm")
+        check_gpus(self.tensor_parallel_size)
+
+    def fingerprint(self) -> object:
+        lora = self._lora()
+        arithmetic = [self.name, self.version, self.precision, self.extra_args]
+        return [*arithmetic, folder_fingerprint(lora.folder if lora else None)]
+
+    def arguments(self, model: Model, sampling: Sampling) -> dict[str, Any]:
+        """Those of vLLM's `LLM`."""
+        lora = self._lora()
+        ours: dict[str, Any] = {
+            "model": model.locate(),
+            "trust_remote_code": model.trust_code,
+            "dtype": self.precision,
+            "tensor_parallel_size": self.tensor_parallel_size,
+            "gpu_memory_utilization": self.gpu_memory_utilization,
+            # None is on, except for an architecture that vLLM cannot cache.
+            "enable_prefix_caching": None if self.share_prompt else False,
+            "generation_config": "vllm",
+            "logprobs_mode": logprobs_mode(sampling) or RAW,
+            "enable_lora": lora is not None,
+        }
+        if lora:
+            ours["max_lora_rank"] = lora.slot_rank
+        if clashes := [name for name in self.extra_args if name in ours]:
+            raise UsageError(
+                f"engine.extra_args sets '{clashes[0]}', which divsearch decides.",
+                "Leave it out. docs/engines.md lists the options that take its place.",
+            )
+        # vLLM would not start on a GPU that cannot hold one reply of the model's whole context.
+        theirs = reveal(self.extra_args, "engine.extra_args")
+        return {"max_model_len": LONGEST_THAT_FITS} | theirs | ours
+
+    def load(self, model: Model, sampling: Sampling) -> None:
+        from divsearch.engines.vllm.lifetime import running_vllm
+        from divsearch.engines.vllm.sampler import VllmSampler
+
+        arguments = self.arguments(model, sampling)
+        say(f"Starting vLLM on {self.tensor_parallel_size} GPU(s). This can take minutes.")
+        started = self._held.enter_context(running_vllm(arguments))
+        self._sampler = VllmSampler(started, cast("ModelSource", model).chat, self._lora())
 
     def generate(
-        self,
-        requests: Sequence[Request],
-        sampling: Sampling,
-        on_reply: OnReply | None = None,
+        self, requests: Sequence[Request], sampling: Sampling, on_reply: OnReply | None = None
     ) -> list[list[Rollout]]:
-        from vllm.v1.engine.exceptions import EngineDeadError
+        return self._sampler.generate(requests, sampling, on_reply)
 
-        if sampling.max_tokens is None:
-            raise ValueError("sampling.max_tokens must be resolved before sampling")
-        messages = [request.messages for request in requests]
-        prompts = self.chat.encode_prompts(messages, sampling)
-        self._check_room(max(map(len, prompts)), sampling.max_tokens)
-        jobs = [(p, seed) for p, r in zip(prompts, requests, strict=True) for seed in r.seeds]
-        finished: dict[int, Rollout] = {}
-        try:
-            for index, output in self._outputs(jobs, sampling):
-                finished[index] = self._completion(jobs[index][0], output, sampling)
-                if on_reply:
-                    on_reply(index, finished[index])
-        except EngineDeadError as error:
-            raise DivsearchError(
-                f"vLLM stopped while sampling ({describe(error)}).",
-                "Its log above has the cause. If that is memory, lower "
-                "engine.gpu_memory_utilization.",
-            ) from error
-        completions = (finished[index] for index in range(len(jobs)))
-        return [[next(completions) for _ in request.seeds] for request in requests]
+    def close(self) -> None:
+        self._held.close()
+        self._sampler = None
 
-    def _check_room(self, prompt_tokens: int, max_tokens: int) -> None:
-        """vLLM would cut such a reply short, and say only that it reached its limit."""
-        room = self.llm_engine.model_config.max_model_len
-        if prompt_tokens + max_tokens > room:
-            raise UsageError(
-                f"A prompt of {prompt_tokens} tokens and a reply of up to {max_tokens} exceed the "
-                f"{room} that vLLM can hold.",
-                "Lower sampling.max_tokens, or raise engine.tensor_parallel_size.",
-            )
+    def _lora(self) -> Adapter | None:
+        return Adapter.open(self.adapter) if self.adapter else None
 
-    def _outputs(
-        self, jobs: Sequence[tuple[list[int], int]], sampling: Sampling
-    ) -> Iterator[tuple[int, Any]]:
-        """(job, its `CompletionOutput`) as each ends. `LLM.generate` would wait for them all."""
-        from vllm import SamplingParams
-        from vllm.lora.request import LoRARequest
-        from vllm.sampling_params import RequestOutputKind
 
-        engine = self.llm_engine
-        has_log_probs = logprobs_mode(sampling) == engine.model_config.logprobs_mode
-        shared = sampling_arguments(sampling, self.chat) | {
-            "logprobs": 0 if has_log_probs else None,  # 0 is the sampled token's alone.
-            "output_kind": RequestOutputKind.FINAL_ONLY,
-        }
-        lora = self.adapter and LoRARequest("adapter", 1, str(self.adapter.folder))
-        inputs = self._inputs([prompt for prompt, _ in jobs])
-        waiting = enumerate(zip(inputs, (seed for _, seed in jobs), strict=True))
-        most = MOST_QUEUED_WITH_PICTURES if self.chat.vision else MOST_QUEUED
-        while True:
-            room = most - engine.get_num_unfinished_requests()
-            for index, (prompt, seed) in islice(waiting, room):
-                parameters = SamplingParams(seed=seed, **shared)
-                engine.add_request(str(index), prompt, parameters, lora_request=lora)
-            if not engine.has_unfinished_requests():
-                return
-            for output in engine.step():
-                yield int(output.request_id), output.outputs[0]
+def logprobs_mode(sampling: Sampling) -> str | None:
+    """The mode, if any, whose figures are after temperature and before top-k and top-p.
 
-    def _inputs(self, prompts: Sequence[list[int]]) -> Iterator[Any]:
-        """Each is rendered as it is sent, since vLLM's cache of pictures mirrors its engine's."""
-        from vllm.inputs import TokensPrompt, tokens_input
+    vLLM's raw ones are before all three, and its processed ones after all three.
+    """
+    if sampling.temperature in (0, 1):
+        return RAW
+    return PROCESSED if sampling.top_k is None and sampling.top_p == 1 else None
 
-        for _, siblings in groupby(prompts, key=id):
-            first, *rest = siblings
-            if not isinstance(first, PicturedPrompt):
-                yield from map(tokens_input, [first, *rest])
-                continue
-            pictures = list(first.pictures())
-            for _ in [first, *rest]:
-                prompt = TokensPrompt(
-                    prompt_token_ids=first.compact,
-                    multi_modal_data={"image": pictures},
-                    mm_processor_kwargs=dict(first.options),
-                )
-                yield self.llm_engine.renderer.render_cmpl([prompt])[0]
 
-    def _completion(self, prompt: list[int], output: Any, sampling: Sampling) -> Rollout:
-        if output.finish_reason not in ("stop", "length"):
-            return Rollout(text="", error=f"vLLM ended the reply with '{output.finish_reason}'")
-        tokens = tuple(output.token_ids)
-        log_probs_T = None
-        if output.logprobs is not None:
-            steps = zip(tokens, output.logprobs, strict=True)
-            log_probs_T = np.array([step[token].logprob for token, step in steps])
-        return Rollout(
-            text=self.chat.reply_text(prompt, tokens, sampling),
-            truncated=output.finish_reason == "length",
-            tokens=tokens,
-            log_probs_T=log_probs_T,
+def check_gpus(wanted: int) -> None:
+    import torch
+
+    present = torch.cuda.device_count()
+    if not present:
+        raise UsageError(
+            "--engine vllm needs a CUDA GPU, and torch sees none.",
+            "Check nvidia-smi and CUDA_VISIBLE_DEVICES, or use --engine local.",
+        )
+    if wanted > present:
+        raise UsageError(
+            f"engine.tensor_parallel_size is {wanted}, and torch sees {present} GPU(s).",
+            "Lower it, or check CUDA_VISIBLE_DEVICES.",
+        )
+
+
+def check_temperature(sampling: Sampling) -> None:
+    """vLLM refuses a higher one, and raises a lower one to its limit."""
+    if sampling.temperature and not COLDEST <= sampling.temperature <= HOTTEST:
+        raise UsageError(
+            f"vLLM cannot sample at a temperature of {sampling.temperature}.",
+            f"Set a sampling.temperature from {COLDEST} to {HOTTEST}.",
         )

@@ -9,6 +9,7 @@ import torch
 from filelock import FileLock
 from transformers import LlamaConfig, LlamaForCausalLM
 
+from divsearch.config.options import WarmupOptions
 from divsearch.core.cache import cache_folder
 from divsearch.core.console import say
 from divsearch.core.messages import as_messages, as_text_chat
@@ -17,15 +18,14 @@ from divsearch.core.seeds import content_hash, derive_seed
 from divsearch.core.task import Task
 from divsearch.models.chat import Chat
 from divsearch.models.devices import Placement, cpu_threads
-from divsearch.models.options import WarmupOptions
 from divsearch.models.policy import Policy
 from divsearch.models.source import ModelSource, save_model
-from divsearch.models.starter.card import CARD_KEY, STARTER, StarterCard
 from divsearch.models.starter.pieces import shared_pieces
 from divsearch.models.starter.tokenizer import build_tokenizer, commonest_words
 from divsearch.models.supervised import Curriculum, Lesson, imitate
 from divsearch.store.drafts import building
 from divsearch.store.parquet_layout import problem_fields
+from divsearch.store.starter_card import CARD_KEY, STARTER, StarterCard
 
 # Raise this when the same options would give other weights, so that no cache goes stale.
 RECIPE_VERSION = 1
@@ -66,7 +66,7 @@ def starter_source(task: Task, problems: Sequence[Problem], options: WarmupOptio
                 _warm_up(folder, chat, card, curriculum)
         return str(folder)
 
-    return ModelSource(STARTER, chat, card, locate)
+    return ModelSource(STARTER, chat=chat, starter=card, make=locate)
 
 
 def _texts(task: Task, lesson: Lesson) -> list[str]:

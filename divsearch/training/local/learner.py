@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from divsearch.config.options import ResolvedTrainOptions
 from divsearch.core.console import say
 from divsearch.core.estimator import Step
 from divsearch.core.rollout import Rollout
@@ -19,7 +20,6 @@ from divsearch.training.batches import Update
 from divsearch.training.local.loss import kl_estimate, policy_loss, token_weights
 from divsearch.training.local.trainee import Trainee
 from divsearch.training.metrics import Metrics, check_finite, learning_metrics
-from divsearch.training.options import ResolvedTrainOptions
 
 ENOUGH_FOR_A_CPU = 1024
 """Tokens. More in one pass is no faster there, and takes more memory."""

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from divsearch.config.options import ResolvedTrainOptions
 from divsearch.core.arrays import Floats, Ints
 from divsearch.core.estimator import LossAverage
-from divsearch.training.options import ResolvedTrainOptions
 
 # The bounds that veRL uses to keep an exponential finite.
 LOG_RATIO_BOUND, SEQUENCE_LOG_RATIO_BOUND, KL_BOUND = 20.0, 10.0, 10.0

@@ -4,23 +4,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from divsearch.engines.local.engine import LocalEngine
-from divsearch.models.chat import Chat
 from divsearch.models.memory import Memory
-from divsearch.models.options import EngineOptions
 from divsearch.models.policy import Policy
+from divsearch.models.source import ModelSource
 from divsearch.models.supervised import Imitation
 from divsearch.training.format_warmup import Imitate
 
 
 class LocalStudent:
     def __init__(
-        self, policy: Policy, chat: Chat, options: EngineOptions, micro_batch_tokens: int
+        self, policy: Policy, source: ModelSource, engine: LocalEngine, micro_batch_tokens: int
     ) -> None:
         self._policy, self._micro_batch_tokens = policy, micro_batch_tokens
         fitting = Memory.of(policy, policy.model.num_parameters()).sampling_tokens()
-        self.engine = LocalEngine(
-            policy, chat, options.batch_tokens or fitting, options.cuda_graphs
-        )
+        self.engine = engine.use(policy, source, fitting)
 
     @contextmanager
     def imitating(self) -> Iterator[Imitate]:

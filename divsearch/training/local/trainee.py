@@ -12,9 +12,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from divsearch.core.errors import UsageError
 from divsearch.core.seeds import derive_seed
-from divsearch.models.devices import Placement
 from divsearch.models.memory import Memory
-from divsearch.models.policy import Policy
 from divsearch.models.source import save_model
 from divsearch.models.tape import Tape
 from divsearch.models.token_groups import TokenGroup
@@ -24,13 +22,9 @@ from divsearch.training.plan import Plan
 
 class Trainee:
     def __init__(self, plan: Plan) -> None:
-        options, placement = plan.train, Placement.choose(plan.engine)
+        options, placement = plan.train, plan.engine.placement()
         self._chat = plan.source.chat
-
-        def load(dtype: torch.dtype) -> Policy:
-            return Policy.of(
-                plan.source.load(dtype), placement, share_prompt=plan.engine.share_prompt
-            )
+        load = partial(plan.engine.policy, plan.source)
 
         # What is trained stays float32: an update at a rate of 1e-6 would vanish in bfloat16.
         self.policy = load(placement.dtype if options.lora_rank else torch.float32)
@@ -77,7 +71,7 @@ def _add_adapters(model: Any, plan: Plan) -> Any:
         r=plan.train.lora_rank, lora_alpha=plan.train.lora_alpha, target_modules="all-linear"
     )
     with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(derive_seed(plan.config.seed, "lora"))
+        torch.default_generator.manual_seed(derive_seed(plan.record.seed, "lora"))
         return get_peft_model(model, config).eval()
 
 

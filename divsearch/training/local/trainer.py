@@ -2,14 +2,13 @@
 
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 from divsearch.core.console import say
 from divsearch.core.estimator import Step
-from divsearch.engines.local.engine import LocalEngine
 from divsearch.models.devices import cpu_threads
 from divsearch.models.supervised import Imitation
+from divsearch.models.tape import Tape
 from divsearch.store.run_folder import RunFolder
 from divsearch.training.batches import Update
 from divsearch.training.format_warmup import Imitate
@@ -29,13 +28,7 @@ class LocalTrainer:
         self._plan = plan
         self._trainee = Trainee(plan)
         self._learner = Learner(self._trainee, plan.train, plan.sampling.temperature)
-        self.engine = LocalEngine(
-            self._trainee.policy,
-            plan.source.chat,
-            plan.engine.batch_tokens or self._trainee.memory.sampling_tokens(),
-            plan.engine.cuda_graphs,
-            self._trainee.tape,
-        )
+        self._use(self._trainee.tape)
         say(f"Device: {self._trainee.policy}.")
 
     def steps(self, run: RunFolder) -> Generator[Metrics, None, None]:
@@ -46,11 +39,17 @@ class LocalTrainer:
 
     @contextmanager
     def imitating(self) -> Iterator[Imitate]:
-        recording, self.engine = self.engine, replace(self.engine, tape=None)
+        self._use(tape=None)
         try:
             yield Imitation(self._trainee.policy, self._learner.micro_batch_tokens).update
         finally:
-            self.engine = recording
+            self._use(self._trainee.tape)
+
+    def _use(self, tape: Tape | None) -> None:
+        plan, trainee = self._plan, self._trainee
+        self.engine = plan.engine.use(
+            trainee.policy, plan.source, trainee.memory.sampling_tokens(), tape
+        )
 
     @property
     def updates_begun(self) -> int:

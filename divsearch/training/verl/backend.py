@@ -15,12 +15,12 @@ from verl.utils import tensordict_utils
 from verl.utils.config import omega_conf_to_dataclass
 from verl.workers.rollout.llm_server import LLMServerManager
 
+from divsearch.core.engine import Engine
 from divsearch.core.errors import UsageError
 from divsearch.core.estimator import Step
 from divsearch.core.faults import as_fault
 from divsearch.core.rollout import Rollout
 from divsearch.core.seeds import derive_seed
-from divsearch.engines.engine import Engine
 from divsearch.models.token_groups import TokenGroup
 from divsearch.registry.settings import Tree, merge
 from divsearch.training.batches import Update
@@ -63,7 +63,7 @@ class VerlBackend:
             self.check_shared(Path(self._config.model.path))
         vision = plan.source.chat.vision
         frozen = vision.tower if vision and plan.train.freeze_vision else ()
-        self._workers.start(derive_seed(plan.config.seed, "lora"), frozen)
+        self._workers.start(derive_seed(plan.record.seed, "lora"), frozen)
 
         self._servers = LLMServerManager.create(
             config=config, worker_group=self._workers, rollout_resource_pool=pool
@@ -74,7 +74,7 @@ class VerlBackend:
             replicas=self._servers.get_replicas(),
         )
         self._engine = ServerEngine(
-            self._servers.get_client(), plan.source.chat, self._config.rollout.max_model_len
+            self._servers.get_client(), plan.source, self._config.rollout.max_model_len
         )
         self._handover.sleep_replicas()
         self._serving, self._steps_taken = False, 0

@@ -10,11 +10,11 @@ from pathlib import Path
 import ray
 from verl.trainer.constants_ppo import get_ppo_ray_runtime_env
 
+from divsearch.config.options import ClusterOptions
 from divsearch.core.errors import UsageError, describe
 from divsearch.registry.settings import Tree, given, merge
 from divsearch.training.plan import Plan
 from divsearch.training.verl.environment import worker_variables
-from divsearch.training.verl.options import ClusterOptions
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from omegaconf import OmegaConf
 from divsearch.core.console import warn
 from divsearch.core.errors import UsageError, describe
 from divsearch.core.secrets import reveal
-from divsearch.engines.vllm.requirements import check_temperature
+from divsearch.engines.vllm.engine import check_temperature
 from divsearch.registry.settings import Tree, flatten
 from divsearch.training.plan import Plan
 from divsearch.training.verl.settings import ROLLOUT, Owned, default_settings, owned_settings
@@ -38,7 +38,7 @@ def compose(plan: Plan) -> Tree:
         as_text = value.replace("${", r"\${") if isinstance(value, str) else value
         OmegaConf.update(config, key, as_text, merge=False)
     known = OmegaConf.to_container(config)
-    for key, value in flatten(plan.config.verl or {}).items():
+    for key, value in flatten(plan.record.verl or {}).items():
         if key in owned:
             _check_agrees(key, value, owned[key])
             continue

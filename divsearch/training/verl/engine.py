@@ -3,20 +3,18 @@
 import asyncio
 import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-import numpy as np
 import ray
 from ray.exceptions import RayTaskError
 
+from divsearch.core.engine import Engine, OnReply, Request
 from divsearch.core.errors import DivsearchError, UsageError, describe
 from divsearch.core.rollout import Rollout
 from divsearch.core.sampling import Sampling
-from divsearch.core.stops import stop_position
-from divsearch.engines.engine import OnReply, Request
 from divsearch.models.chat import NEVER, Chat
+from divsearch.models.source import ModelSource
 from divsearch.models.vision.prompts import PicturedPrompt
 from divsearch.training.verl.failures import root_cause
 from divsearch.training.verl.settings import ROLLOUT
@@ -41,12 +39,20 @@ def sampling_parameters(sampling: Sampling, chat: Chat, seed: int) -> dict[str, 
     }
 
 
-@dataclass(frozen=True)
-class ServerEngine:
-    client: Any
-    """veRL's `LLMServerClient`."""
-    chat: Chat
-    max_length: int
+class ServerEngine(Engine):
+    """veRL starts these servers, so it is not registered, and has nothing to load."""
+
+    name = "verl"
+    gives_log_probs = True
+
+    _client: Any
+    _source: ModelSource
+    _max_length: int
+
+    def __init__(self, client: Any, source: ModelSource, max_length: int) -> None:
+        """`client` is veRL's `LLMServerClient`."""
+        super().__init__()
+        self._client, self._source, self._max_length = client, source, max_length
 
     def generate(
         self,
@@ -55,13 +61,13 @@ class ServerEngine:
         on_reply: OnReply | None = None,
     ) -> list[list[Rollout]]:
         messages = [request.messages for request in requests]
-        prompts = self.chat.encode_prompts(messages, sampling)
+        prompts = self._source.chat.encode_prompts(messages, sampling)
         longest = max(map(len, prompts))
         # The server would shorten the reply, and it would pass for one that met the limit.
-        if longest + (sampling.max_tokens or 0) > self.max_length:
+        if longest + (sampling.max_tokens or 0) > self._max_length:
             raise UsageError(
                 f"A prompt of {longest} tokens and a reply of up to {sampling.max_tokens} exceed "
-                f"the rollout server's {self.max_length}.",
+                f"the rollout server's {self._max_length}.",
                 f"Raise verl.{ROLLOUT}.max_model_len, then go on with --resume.",
             )
 
@@ -96,32 +102,19 @@ class ServerEngine:
         self, route: str, prompt: list[int], shown: dict[str, Any], seed: int, sampling: Sampling
     ) -> Rollout:
         # Under full_determinism veRL gives the id to vLLM, which needs each to be unique.
-        if self.client.config.actor_rollout_ref.rollout.full_determinism:
+        if self._client.config.actor_rollout_ref.rollout.full_determinism:
             route = str(seed)
         for _ in range(ATTEMPTS):
-            parameters = sampling_parameters(sampling, self.chat, seed)
+            parameters = sampling_parameters(sampling, self._source.chat, seed)
             try:
-                output = await self.client.generate(route, sampling_params=parameters, **shown)
+                output = await self._client.generate(route, sampling_params=parameters, **shown)
             except RayTaskError as error:
                 if isinstance(cause := root_cause(error), DivsearchError):
                     raise
                 failure = describe(cause)
                 continue
             if output.stop_reason == "completed" and output.token_ids:
-                return self._completion(prompt, output.token_ids, output.log_probs, sampling)
+                # veRL reports a stop and the limit alike, so the tokens tell which it was.
+                return self._source.rollout(prompt, output.token_ids, sampling, output.log_probs)
             failure = f"the rollout server gave no reply ({output.stop_reason})"
         return Rollout(text="", error=failure)
-
-    def _completion(
-        self, prompt: list[int], tokens: list[int], log_probs: list[float], sampling: Sampling
-    ) -> Rollout:
-        """veRL reports a stop and the limit alike, so the tokens tell which it was."""
-        stopped = tokens[-1] in self.chat.stop_ids
-        return Rollout(
-            text=self.chat.reply_text(prompt, tokens, sampling),
-            truncated=not stopped
-            and stop_position(self.chat.decode(tokens), sampling.stop) is None,
-            prompt=prompt,
-            tokens=tuple(tokens),
-            log_probs_T=np.array(log_probs, dtype=np.float64),
-        )

@@ -1,6 +1,6 @@
 """The variables that veRL, Ray and vLLM read when they are imported."""
 
-from divsearch.training.verl.options import ClusterOptions
+from divsearch.config.options import ClusterOptions
 
 NO_TELEMETRY = {
     "HF_HUB_DISABLE_TELEMETRY": "1",

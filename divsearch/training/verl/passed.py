@@ -4,24 +4,24 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from divsearch.config.tree import Arguments
 from divsearch.core.cache import cache_folder
 from divsearch.core.errors import UsageError, describe
 from divsearch.core.secrets import PLACEHOLDER, hide_in_fields
 from divsearch.core.seeds import content_hash
 from divsearch.registry.settings import Tree, as_tree, flatten, section
-from divsearch.training.request import TrainRequest
 
 HOLD_KEYS = (".env_vars.", ".engine_kwargs.")
 
 
-def passed_settings(settings: Tree, request: TrainRequest) -> Tree:
+def passed_settings(settings: Tree, arguments: Arguments) -> Tree:
     """`settings`, typed as veRL's own command line would type them.
 
     Such keys can name modules and commands to run. So one that comes from a stored run is taken
     only under `--trust-code`, or if this user has given it before.
     """
-    layers = (section(request.recipe.fields, "verl"), section(request.options, "verl"))
-    by_method = section(request.recipe.training(request.method or ""), "verl")
+    layers = (section(arguments.recipe.fields, "verl"), section(arguments.options, "verl"))
+    by_method = section(arguments.recipe.training(arguments.method or ""), "verl")
     given_now = {key for layer in (*layers, by_method) for key in flatten(layer)}
     typed = flatten(
         without_keys({key: _typed(key, value) for key, value in flatten(settings).items()})
@@ -31,7 +31,7 @@ def passed_settings(settings: Tree, request: TrainRequest) -> Tree:
         if key in given_now:
             mark.parent.mkdir(parents=True, exist_ok=True)
             mark.touch()
-        elif not (request.trust_code or mark.exists()):
+        elif not (arguments.trust_code or mark.exists()):
             raise UsageError(
                 f"The run sets verl.{key}, which you have not set before, and veRL's settings can "
                 "run code.",

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from divsearch.training.options import ResolvedTrainOptions
+from divsearch.config.options import ResolvedTrainOptions
 from divsearch.training.plan import Plan
-from divsearch.training.verl.options import CPU_ROLLOUT
+from divsearch.training.verl import CPU_ROLLOUT
 
 ACTOR, MODEL = "actor_rollout_ref.actor", "actor_rollout_ref.model"
 REFERENCE, ROLLOUT = "actor_rollout_ref.ref", "actor_rollout_ref.rollout"
@@ -35,7 +35,7 @@ def owned_settings(plan: Plan) -> dict[str, Owned]:
         precision = "bfloat16" if cluster.gpus else "float32"
     return {
         **_learning(train),
-        f"{MODEL}.path": Owned(plan.config.model, "--model"),
+        f"{MODEL}.path": Owned(plan.record.model, "--model"),
         f"{MODEL}.trust_remote_code": Owned(plan.trust_code, "--trust-code"),
         f"{MODEL}.lora_rank": Owned(train.lora_rank, "train.lora_rank"),
         f"{MODEL}.lora.rank": Owned(0, "train.lora_rank"),
@@ -73,14 +73,14 @@ def owned_settings(plan: Plan) -> dict[str, Owned]:
         f"{ROLLOUT}.top_p": Owned(sampling.top_p, "sampling.top_p"),
         f"{ROLLOUT}.top_k": Owned(sampling.top_k or -1, "sampling.top_k"),
         f"{ROLLOUT}.response_length": Owned(sampling.max_tokens, "sampling.max_tokens"),
-        "algorithm.adv_estimator": Owned(plan.estimator.name, "--method"),
+        "algorithm.adv_estimator": Owned(plan.method.name, "--method"),
         "algorithm.filter_groups.enable": Owned(train.dynamic_sampling, "train.dynamic_sampling"),
         "algorithm.use_kl_in_reward": Owned(False, "train.kl"),
         "algorithm.rollout_correction.bypass_mode": Owned(False),
         "data.max_response_length": Owned(sampling.max_tokens, "sampling.max_tokens"),
         "data.train_batch_size": Owned(train.batch_size, "train.batch_size"),
-        "data.train_files": Owned(plan.config.data.path, "--data"),
-        "data.val_files": Owned(plan.config.data.path, "--data"),
+        "data.train_files": Owned(plan.record.data.path, "--data"),
+        "data.val_files": Owned(plan.record.data.path, "--data"),
         "trainer.default_local_dir": Owned(None, "--out"),
         "trainer.device": Owned("cuda" if cluster.gpus else "cpu", "engine.device"),
         "trainer.logger": Owned(list(train.trackers), "train.trackers"),
@@ -114,8 +114,8 @@ def _learning(train: ResolvedTrainOptions) -> dict[str, Owned]:
         "use_kl_loss": Owned(train.kl > 0, "train.kl"),
         "kl_loss_coef": Owned(train.kl, "train.kl"),
     }
-    if train.dual_clip:
-        settings["clip_ratio_c"] = Owned(train.dual_clip, "train.dual_clip")
+    if train.ratio == "token":  # veRL always has a dual clip, and no ratio can reach this one.
+        settings["clip_ratio_c"] = Owned(train.dual_clip or 1e9, "train.dual_clip")
     return {f"{ACTOR}.{key}": owned for key, owned in settings.items()}
 
 

@@ -3,11 +3,10 @@
 import socket
 from urllib.parse import urlsplit
 
+from divsearch.config.options import ClusterOptions, ResolvedTrainOptions
 from divsearch.core.console import warn
 from divsearch.core.errors import UsageError, describe
 from divsearch.core.extras import VERL, VLLM
-from divsearch.training.options import ResolvedTrainOptions
-from divsearch.training.verl.options import ClusterOptions
 
 CONNECT_SECONDS = 5
 

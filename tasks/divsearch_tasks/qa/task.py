@@ -87,10 +87,6 @@ class QATask(Task):
             raise ValueError("components and visible need --reward")
         return self
 
-    def spec(self) -> dict[str, Any]:
-        unset = ["solved_at"] * (self.solved_at is None)
-        return {key: value for key, value in super().spec().items() if key not in unset}
-
     @property
     def _grader(self) -> Exact | None:
         if self.grading == "numeric":

@@ -4,8 +4,8 @@ from typing import Any
 
 from verl.plugin.platform import PlatformRegistry
 
+from divsearch.training.verl import CPU_ROLLOUT
 from divsearch.training.verl.cpu.platform import CpuPlatform
-from divsearch.training.verl.options import CPU_ROLLOUT
 
 # First, because the imports below ask which platform this is.
 PlatformRegistry.register(platform="cpu")(CpuPlatform)

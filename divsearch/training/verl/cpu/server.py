@@ -12,7 +12,7 @@ from PIL.Image import Image
 from torch import Tensor
 
 from divsearch.core.sampling import Sampling
-from divsearch.engines.local.engine import LocalEngine
+from divsearch.engines.local.sampler import Sampler
 from divsearch.models.devices import Placement
 from divsearch.models.policy import Policy
 from divsearch.models.source import ModelSource
@@ -46,7 +46,7 @@ class CpuServer:
         source = ModelSource.open(model, trust_code=trust_code)
         placement = Placement(torch.device("cpu"), getattr(torch, precision))
         policy = Policy.of(source.load(torch.float32), placement)
-        self._engine = LocalEngine(policy, source.chat)
+        self._engine = Sampler(policy, source.chat)
         self._waiting: list[_Request] = []
 
     async def load(self, weights: dict[str, Tensor]) -> None:

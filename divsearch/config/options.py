@@ -1,5 +1,9 @@
-"""The `train.*` options."""
+"""The options that belong to no plugin: `train.*`, `warmup.*`, `cluster.*` and `eval.*`.
 
+A field is a `--set` key and a recipe's key, and the string below it is its documentation.
+"""
+
+import math
 from typing import Literal, Self
 
 from pydantic import (
@@ -13,6 +17,9 @@ from pydantic import (
 
 from divsearch.core.estimator import LossAverage
 from divsearch.core.options import Options
+from divsearch.core.problem import Split
+
+DEFAULT_KS = (1, 3, 10, 30)
 
 Ratio = Literal["token", "sequence"]
 
@@ -45,7 +52,8 @@ class TrainOptions(Options):
     clip_high: PositiveFloat | None = None
     """How far above 1 it may rise. By default the loss's."""
     dual_clip: float | None = Field(None, gt=1)
-    """The largest token ratio that counts against a negative advantage. By default the loss's."""
+    """The largest token ratio that counts against a negative advantage. By default the loss's;
+    null turns it off."""
     kl: NonNegativeFloat | None = None
     """The weight of the divergence from the first model. By default the loss's."""
     entropy_bonus: NonNegativeFloat = 0.0
@@ -135,3 +143,103 @@ class ResolvedTrainOptions(TrainOptions):
     kl: float
     loss_average: LossAverage
     dynamic_sampling: bool
+
+
+class WarmupOptions(Options):
+    """`warmup.*`. The defaults suit a pretrained model; the starter's are in its recipe."""
+
+    steps: PositiveInt = 100
+    """Updates."""
+    batch_size: PositiveInt = 4
+    """Problems in each update."""
+    group_size: PositiveInt = 2
+    """Demonstrations of each problem."""
+    lr: PositiveFloat = 1e-4
+    """The peak of a rate that rises for a tenth of the steps, then falls along a cosine."""
+    muon: bool = False
+    """Updates the layers' matrices by Muon, in steps of AdamW's size. The rest stays with AdamW."""
+    seed: NonNegativeInt = 0
+    """Of the demonstrations, and of the starter's first weights."""
+    answers: tuple[PositiveInt, ...] = Field((1, 3), min_length=1)
+    """The values of m whose reply formats are taught. A run adds its own."""
+    micro_batch_tokens: PositiveInt = 2048
+    """The most tokens in one backward pass."""
+    layers: PositiveInt = 2
+    """The starter's depth."""
+    width: PositiveInt = 64
+    """The starter's hidden size."""
+    heads: PositiveInt = 4
+    """The starter's attention heads."""
+    rope_theta: float = Field(1e4, gt=1)
+    """The base of the starter's rotary positions. A larger one suits a prompt that is a set."""
+    near_numbers: bool = False
+    """The starter begins with close vectors for words whose numbers are close, such as cells."""
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.width % (2 * self.heads):
+            raise ValueError(
+                f"width {self.width} is not a multiple of twice the {self.heads} heads"
+            )
+        return self
+
+    def covering(self, answers: int) -> Self:
+        """With the format of `answers` answers among those taught."""
+        return self.model_copy(update={"answers": tuple(dict.fromkeys([*self.answers, answers]))})
+
+
+class ClusterOptions(Options):
+    gpus: NonNegativeInt | None = None
+    """GPUs that train, on each node. By default this machine's, less the actors'. 0 is the CPU."""
+    nodes: PositiveInt = 1
+    """Machines that train."""
+    ray_address: str | None = None
+    """A running Ray cluster's HOST:PORT, or `auto`. By default a private Ray is started."""
+    cpu_ranks: PositiveInt = 1
+    """With no GPU, the processes that train on each node."""
+    scorer_gpus: NonNegativeFloat = 0.0
+    """For the actor that runs the task's scorer. A fraction shares a GPU with the embedder."""
+    embedder_gpus: NonNegativeFloat = 0.0
+    """For the actor that runs the embedder."""
+
+    @property
+    def ranks_per_node(self) -> int:
+        return self.gpus or self.cpu_ranks
+
+    @property
+    def ranks(self) -> int:
+        return self.ranks_per_node * self.nodes
+
+    @property
+    def actor_gpus(self) -> int:
+        """Whole devices, since veRL's ranks share theirs with nothing else."""
+        return math.ceil(self.scorer_gpus + self.embedder_gpus)
+
+    @property
+    def cpus_per_rank(self) -> int:
+        """What a rank reserves of Ray. Beside a GPU it is veRL's own number."""
+        return 3 if self.gpus else 1
+
+    def __str__(self) -> str:
+        ranks = "1 rank" if self.ranks == 1 else f"{self.ranks} ranks"
+        ray = f"the Ray cluster at {self.ray_address}" if self.ray_address else "a private Ray"
+        return f"{ranks} on {'GPUs, with vLLM' if self.gpus else 'the CPU'}, under {ray}"
+
+
+class EvalOptions(Options):
+    """The flags of `eval`."""
+
+    split: Split = "test"
+    """The split to evaluate on."""
+    metrics: tuple[str, ...] = Field(("best@k", "pass@k"), min_length=1)
+    """Each NAME@K, or with a literal k, a curve."""
+    k: tuple[PositiveInt, ...] | None = Field(None, min_length=1)
+    """The ks of a curve. By default those of 1, 3, 10 and 30 that the pool allows."""
+    n: PositiveInt | None = None
+    """Rollouts of each problem. By default as many as the largest k needs."""
+    answers: PositiveInt | None = None
+    """m. By default what the run trained with, else 1."""
+    limit: PositiveInt | None = None
+    """Use only the first problems, with the rest of their families."""
+    seed: NonNegativeInt = 0
+    """Of the sampling."""

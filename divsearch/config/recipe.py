@@ -7,10 +7,10 @@ import yaml
 
 from divsearch.core.errors import UsageError, describe, unknown_name
 from divsearch.registry.settings import Tree, as_tree, merge, section
-from divsearch.store.formats import FORMAT, Record, as_record
-from divsearch.store.strict_yaml import read_yaml
+from divsearch.registry.yaml_loaders import SettingsLoader
+from divsearch.store.formats import FORMAT, Record, as_record, read_yaml
 
-SHIPPED = Path(__file__).parents[1] / "training" / "recipes"
+SHIPPED = Path(__file__).with_name("recipes")
 SECTIONS = (
     "task",
     "method",
@@ -80,7 +80,7 @@ def layer_settings(*layers: Tree) -> Tree:
 def _read_yaml(path: Path) -> Tree:
     fix = "docs/configuration.md shows a whole recipe."
     try:
-        fields = read_yaml(path)
+        fields = read_yaml(path, SettingsLoader)
     except (yaml.YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         place = f"{path}, line {mark.line + 1}," if mark else str(path)
@@ -88,4 +88,5 @@ def _read_yaml(path: Path) -> Tree:
         raise UsageError(f"The recipe {place} cannot be read: {reason}.", fix) from error
     if not isinstance(fields, dict):
         raise UsageError(f"The recipe {path} is not a mapping of sections.", fix)
-    return as_tree(fields)
+    # As in a Compose file, a key that starts with `x-` only holds anchors.
+    return as_tree({key: fields[key] for key in fields if not str(key).startswith("x-")})

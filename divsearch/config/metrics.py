@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from divsearch.config.options import DEFAULT_KS, EvalOptions
 from divsearch.core.adaptive_search import AdaptiveSearch
 from divsearch.core.errors import UsageError, unknown_name
 from divsearch.core.search_strategy import SearchStrategy
-from divsearch.evaluation.options import DEFAULT_KS, EvalOptions
 from divsearch.registry.registry import Registry
 
 REWARD_DIVERSITY, EMBEDDING_DIVERSITY = "reward-diversity", "embedding-diversity"

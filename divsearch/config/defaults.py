@@ -1,16 +1,48 @@
-"""Filling in the `train.*` defaults that depend on the loss, the method or the data."""
+"""The `train.*` defaults that depend on the loss, the method, the data or the hardware."""
 
 import math
 from collections.abc import Callable
+from typing import Any
 
+from divsearch.config.options import ClusterOptions, ResolvedTrainOptions, TrainOptions
 from divsearch.core.console import say, warn
 from divsearch.core.errors import UsageError
 from divsearch.core.estimator import Estimator
 from divsearch.registry.options import build_options
-from divsearch.registry.settings import Tree, given
-from divsearch.training.losses import DAPO_OVERLONG_SHARE, LOSSES, PPO
-from divsearch.training.options import ResolvedTrainOptions, TrainOptions
+from divsearch.registry.settings import given
 
+# What `--loss` chooses: each loss is a set of defaults for `train.*`.
+PPO: dict[str, Any] = {
+    "ratio": "token",
+    "clip_low": 0.2,
+    "clip_high": 0.2,
+    "dual_clip": 3.0,
+    "kl": 1e-3,
+    "dynamic_sampling": False,
+}
+LOSSES = {
+    "ppo": PPO,
+    "dapo": PPO
+    | {
+        "clip_high": 0.28,
+        "dual_clip": 10.0,
+        "kl": 0.0,
+        "loss_average": "token",
+        "dynamic_sampling": True,
+    },
+    "gspo": PPO
+    | {
+        "ratio": "sequence",
+        "clip_low": 3e-4,
+        "clip_high": 4e-4,
+        "kl": 0.0,
+        "loss_average": "sequence",
+    },
+}
+DAPO_OVERLONG_SHARE = 4096 / 20480
+"""Of the reply limit, as in DAPO's own recipe."""
+CPU_RANK_DEFAULTS = {"micro_batch_tokens": 2048}
+GPU_RANK_DEFAULTS = {"micro_batch_tokens": 8192, "gradient_checkpointing": True}
 # Each of these options acts only while the other is on.
 SWITCHES = {
     "sampling_retries": "dynamic_sampling",
@@ -36,10 +68,14 @@ def default_format_lr(weights: int, *, lora: bool) -> float:
 
 
 def resolve_train(
-    values: Tree, loss: str, estimator: Estimator, problems: int, size: Callable[[], int]
+    options: TrainOptions,
+    loss: str,
+    estimator: Estimator,
+    problems: int,
+    size: Callable[[], int],
+    cluster: ClusterOptions | None = None,
 ) -> ResolvedTrainOptions:
     """`size` counts the model's weights."""
-    options = build_options(TrainOptions, values, "train")
     group_size = options.group_size or estimator.default_group_size
     estimator.check(group_size)
     batch_size = min(options.batch_size, problems)
@@ -56,7 +92,12 @@ def resolve_train(
     }
     if (options.ratio or defaults["ratio"]) == "sequence":
         defaults["dual_clip"] = None
-    resolved = defaults | given(**options.model_dump()) | {"epochs": None, "batch_size": batch_size}
+    if cluster:
+        defaults |= GPU_RANK_DEFAULTS if cluster.gpus else CPU_RANK_DEFAULTS
+    asked = options.model_dump(exclude_unset=True)
+    # Null is the default for the others, each of which needs some value.
+    off = {"dual_clip": None} if asked.get("dual_clip", True) is None else {}
+    resolved = defaults | given(**asked) | off | {"epochs": None, "batch_size": batch_size}
     return build_options(ResolvedTrainOptions, resolved, "train")
 
 

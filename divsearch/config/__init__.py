@@ -1,0 +1,1 @@
+"""Settings: defaults, a recipe, flags and `--set`, merged once into one typed tree."""

@@ -1,0 +1,263 @@
+"""How each command lays its settings one over another: defaults, recipe, flags, then `--set`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from divsearch.config.judge import settle_judge
+from divsearch.config.metrics import (
+    DIAGNOSE,
+    EMBEDDING_DIVERSITY,
+    named_diagnostics,
+    strategy_classes,
+)
+from divsearch.config.options import EvalOptions
+from divsearch.config.recipe import SECTIONS, Recipe, layer_settings
+from divsearch.config.tree import LOCAL, Arguments, Config, MakeTask, check_sections
+from divsearch.core.console import warn
+from divsearch.core.embedder import DEFAULT_EMBEDDER, Embedder
+from divsearch.core.engine import Engine
+from divsearch.core.errors import UsageError
+from divsearch.core.estimator import Estimator
+from divsearch.core.sampling import Sampling
+from divsearch.core.task import Task
+from divsearch.registry.options import build_options
+from divsearch.registry.registry import Registry
+from divsearch.registry.settings import Tree, merge, section
+from divsearch.store.run_folder import RunConfig
+from divsearch.store.starter_card import STARTER, is_starter
+
+WARMUP_SECTIONS = ("task", "sampling", "engine", "warmup")
+SHARED_WITH_TRAINING = (*WARMUP_SECTIONS, "judge")
+RECIPE_EVAL_SECTIONS = ("sampling", "engine", "search", "judge")
+WITHOUT_A_DOWNLOAD = "ngram"
+
+
+def training_config(
+    arguments: Arguments,
+    run: RunConfig | None,
+    registry: Registry,
+    make_task: MakeTask,
+    *,
+    task: str,
+    method: str,
+    model: str,
+) -> Config:
+    """On resume, the run's own settings stand in for the defaults."""
+    asked = layer_settings(arguments.recipe.training(method), arguments.flags, arguments.options)
+    gpus = section(asked, "cluster").get("gpus")
+    if gpus is not None and "device" not in section(arguments.options, "engine"):
+        asked = merge(asked, {"engine": {"device": "cpu" if str(gpus) == "0" else "cuda"}})
+    defaults = Recipe.load(STARTER).training(method) if is_starter(model) else {}
+    if run:
+        defaults = {name: getattr(run, name) or {} for name in SECTIONS if name != "judge"}
+        # A cluster's address does not outlive its allocation.
+        defaults = merge(defaults, {"cluster": {"ray_address": None}})
+    defaults = merge({"embedder": {"name": DEFAULT_EMBEDDER}, "method": {"name": method}}, defaults)
+
+    if section(asked, "method").get("name", method) != method:
+        raise UsageError(
+            "method.name contradicts --method.", "Name the method with --method alone."
+        )
+    embedder = _named(asked, "embedder")
+    # Naming a model is enough to leave an embedder that has none.
+    current = registry.find(Embedder, defaults["embedder"]["name"])
+    if "model" in embedder and "model" not in current.model_fields:
+        embedder = {"name": DEFAULT_EMBEDDER} | embedder
+    if "warmup" in arguments.options and model != STARTER:
+        warn(f"warmup.* shapes only the starter, and changes nothing for {model}.")
+
+    tree = layer_settings(defaults, asked | {"embedder": embedder}, {"method": {"name": method}})
+    tree["engine"] = _engine_section(tree, LOCAL)
+    check_sections(tree, SECTIONS, registry, task)
+    tree["judge"] = settle_judge(run.task if run else {}, asked, check=not arguments.dry_run)
+    tree["task"] = section(tree, "task") | {"judge": tree["judge"]}
+    return Config.of(tree, registry, make_task)
+
+
+def warmup_config(
+    arguments: Arguments, registry: Registry, make_task: MakeTask, *, task: str, model: str
+) -> Config:
+    starter = _only(Recipe.load(STARTER).fields, "warmup") if is_starter(model) else {}
+    tree = merge(starter, _only(arguments.recipe.training(""), *WARMUP_SECTIONS), arguments.options)
+    tree["engine"] = _engine_section(tree, LOCAL)
+    check_sections(tree, WARMUP_SECTIONS, registry, task)
+    return Config.of(tree, registry, make_task)
+
+
+def evaluation_config(
+    arguments: Arguments,
+    run: RunConfig | None,
+    registry: Registry,
+    make_task: MakeTask,
+    *,
+    task: str,
+    model: str | None,
+) -> Config:
+    """What the run trained with stands in for the defaults. Stored completions have no `model`."""
+    kind, recipe = registry.find(Task, task), arguments.recipe
+    of_run, of_recipe = _as_layer(run.eval if run else {}), _as_layer(recipe.evaluation())
+    asked = merge(arguments.flags, arguments.options)
+    flags = section(merge(of_run, of_recipe, asked), "eval")
+    options = build_options(EvalOptions, flags, "eval")
+
+    inherited = _inherited(run, kind, model, options.answers)
+    shared = _only(recipe.training(run.method["name"] if run else ""), *SHARED_WITH_TRAINING)
+    # These engine settings are the trainer's, or come from a run's folder, which must not be able
+    # to choose a server or the key that it is sent.
+    below = _for_engine(merge(inherited, of_run, shared), LOCAL, registry)
+    if arguments.engine != LOCAL:
+        below.pop("engine")
+    below = merge(below, _for_engine(of_recipe, arguments.engine, registry))
+    if "metrics" in section(asked, "eval"):  # A recipe's search options are for its own metrics.
+        strategies = strategy_classes(options.metrics, registry)
+        search = section(below, "search")
+        below["search"] = _only(search, *(key for s in strategies for key in s.model_fields))
+
+    tree = merge(below, asked)
+    tree["engine"] = _engine_section(tree, arguments.engine)
+    # These two are checked as they are chosen.
+    method, embedder = section(tree, "method"), _named(tree, "embedder")
+    unchecked = ["embedder", *["method"] * (model is not None)]
+    sections = ("eval", "search", *SHARED_WITH_TRAINING, *unchecked)
+    check_sections(tree | dict.fromkeys(unchecked), sections, registry, task)
+    tree["method"] = _asking_method(run, recipe, method, registry)
+    tree["embedder"] = _measuring_embedder(embedder, options, model)
+
+    stored = merge(section(inherited, "task"), of_run)
+    judge = tree["judge"] = settle_judge(stored, merge(shared, of_recipe, asked), check=True)
+    # A judge with no rubric is there to verify, and leaves the task's own rewards alone.
+    is_verifier = section(tree, "search").get("verifier") == "judge"
+    only_verifies = is_verifier and not (kind.calls_judge or kind.consults_judge)
+    scorer = None if judge and only_verifies and not judge["rubric"] else judge
+    tree["task"] = section(tree, "task") | {"judge": scorer}
+    return Config.of(tree, registry, make_task)
+
+
+def check_recipe_evaluation(evaluation: Tree, registry: Registry, task: str) -> None:
+    """So that a mistake in it shows before training, not after."""
+    tree = _as_layer(evaluation)
+    check_sections(tree, ("eval", *RECIPE_EVAL_SECTIONS), registry, task)
+    build_options(Sampling, section(tree, "sampling"), "sampling")
+    for name in registry.names(Engine):
+        kind, values = registry.find(Engine, name), _for_engine(tree, name, registry)["engine"]
+        # A server's address may be left for `eval` to give.
+        values = (
+            {"base_url": "http://localhost"} | values if "base_url" in kind.model_fields else values
+        )
+        if all(key in values or not own.is_required() for key, own in kind.model_fields.items()):
+            build_options(kind, values, "engine")
+
+
+def choose_engine(name: str | None, options: Tree, registry: Registry) -> str:
+    """The engine that `--engine` names or that an address implies, given the keys of `--set`."""
+    keys = section(options, "engine")
+    name = name or ("openai" if "base_url" in keys else LOCAL)
+    own = registry.find(Engine, name).model_fields
+    for key in (key for key in keys if key not in own):
+        for other in registry.names(Engine):
+            if key in registry.find(Engine, other).model_fields:
+                raise UsageError(
+                    f"engine.{key} is not an option of the {name} engine.",
+                    f"Leave it out, or use --engine {other}.",
+                )
+    return name
+
+
+def named_engine(arguments: Arguments, registry: Registry) -> Engine:
+    """As the command alone sets it, with nothing from a run."""
+    of_recipe = _for_engine(_as_layer(arguments.recipe.evaluation()), arguments.engine, registry)
+    spec = _engine_section(merge(of_recipe, arguments.options), arguments.engine)
+    if arguments.engine == "openai" and not spec.get("base_url"):
+        raise UsageError(
+            "--engine openai has no default server.",
+            "Name one, as in --base-url http://localhost:8000/v1.",
+        )
+    return registry.build(Engine, spec, "engine")
+
+
+def _only(tree: Mapping[str, Any], *keys: str) -> Tree:
+    return {key: value for key, value in tree.items() if key in keys}
+
+
+def _named(tree: Tree, name: str) -> Tree:
+    """A plugin's section, which may be its bare name."""
+    return {"name": tree[name]} if isinstance(tree.get(name), str) else section(tree, name)
+
+
+def _engine_section(tree: Tree, name: str) -> Tree:
+    if section(tree, "engine").get("name", name) != name:
+        raise UsageError("engine.name cannot be set.", "Give `eval` or `solve` --engine NAME.")
+    return section(tree, "engine") | {"name": name}
+
+
+def _as_layer(evaluation: Tree) -> Tree:
+    """A recipe's `eval` section holds the command's flags beside some sections."""
+    flags = {key: value for key, value in evaluation.items() if key not in RECIPE_EVAL_SECTIONS}
+    return {"eval": flags, **_only(evaluation, *RECIPE_EVAL_SECTIONS)}
+
+
+def _for_engine(tree: Tree, name: str, registry: Registry) -> Tree:
+    """Without the keys that only other engines take, so that one recipe can serve them all."""
+    every = {key for n in registry.names(Engine) for key in registry.find(Engine, n).model_fields}
+    foreign = every - registry.find(Engine, name).model_fields.keys()
+    kept = {key: value for key, value in section(tree, "engine").items() if key not in foreign}
+    return tree | {"engine": kept}
+
+
+def _inherited(
+    run: RunConfig | None, task: type[Task], model: str | None, answers: int | None
+) -> Tree:
+    tree = _only(Recipe.load(STARTER).fields, "warmup", "engine") if is_starter(model or "") else {}
+    if run:
+        tree["sampling"] = dict(run.sampling)
+        if answers not in (None, run.answers):  # Its limit was for another format.
+            tree["sampling"]["max_tokens"] = None
+        if run.task["name"] == task.name:
+            tree["task"] = {k: v for k, v in run.task.items() if k not in task.data_options}
+        elif prompt := run.task.get("system_prompt"):
+            tree["task"] = {"system_prompt": prompt}
+    return tree
+
+
+def _asking_method(run: RunConfig | None, recipe: Recipe, asked: Tree, registry: Registry) -> Tree:
+    """The run's method or the one that `method.name` gives, which decides how a model is asked."""
+    trained = run.method if run else {}
+    name = asked.get("name") or trained.get("name")
+    if name is None:
+        if asked:
+            raise UsageError(
+                f"method.{next(iter(asked))} needs a method, and this model is not a run.",
+                "Name the one that trained it, as in --set method.name=goal-conditioned.",
+            )
+        return {}
+    if "name" not in asked and name not in registry.names(Estimator):
+        raise UsageError(
+            f"The run trained with '{name}', which decides how it is asked, and is not installed.",
+            "Install its plugin, or ask it plainly with --set method.name=grpo.",
+        )
+    allowed = registry.find(Estimator, str(name)).evaluation_options
+    if others := [key for key in asked if key not in ("name", *allowed)]:
+        raise UsageError(
+            f"method.{others[0]} is not an option for evaluating a {name} model.",
+            f"Those are {', '.join(sorted(allowed))}." if allowed else "Leave it out.",
+        )
+    from_recipe = recipe.training(name).get("method") or {}
+    shared = {key: value for key, value in from_recipe.items() if key in allowed}
+    own = trained if trained.get("name") == name else {"name": name}
+    return merge(own, shared, asked)
+
+
+def _measuring_embedder(asked: Tree, options: EvalOptions, model: str | None) -> Tree:
+    """`diagnose` alone, and the starter, download nothing unless asked to."""
+    diagnostics = named_diagnostics(options.metrics)
+    if not {EMBEDDING_DIVERSITY, DIAGNOSE} & set(diagnostics):
+        if asked:
+            raise UsageError(
+                "embedder.* is set, and no metric embeds anything.",
+                f"Add --metric {EMBEDDING_DIVERSITY}, or leave it out.",
+            )
+        return {}
+    is_light = EMBEDDING_DIVERSITY not in diagnostics or is_starter(model or "")
+    return {
+        "name": WITHOUT_A_DOWNLOAD if is_light and "model" not in asked else DEFAULT_EMBEDDER
+    } | asked

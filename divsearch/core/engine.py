@@ -1,0 +1,139 @@
+"""The engine plugin: from prompts to replies."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from divsearch.core.errors import UsageError
+from divsearch.core.messages import Message
+from divsearch.core.plugin import Plugin
+from divsearch.core.rollout import Rollout
+from divsearch.core.sampling import Sampling
+
+
+@dataclass(frozen=True)
+class Request:
+    messages: Sequence[Message]
+    seeds: Sequence[int]
+    """One for each reply. A reply depends on its own seed, and not on what is sampled beside it."""
+
+
+OnReply = Callable[[int, Rollout], None]
+"""Hears each reply as it ends, with its place among all the requests' seeds."""
+
+
+@dataclass(frozen=True)
+class Model:
+    """What an engine is asked to sample from. A remote engine's has only its `name`."""
+
+    name: str
+    trust_code: bool = False
+    """Whether the user passed `--trust-code`."""
+
+    def locate(self) -> str:
+        """The Hugging Face folder or hub id of the whole weights."""
+        return self.name
+
+    @property
+    def stop_ids(self) -> Sequence[int]:
+        """The tokens that end a reply."""
+        raise self._has_no_tokenizer()
+
+    def encode(self, messages: Sequence[Message], sampling: Sampling) -> list[int]:
+        """The prompt's tokens, through the model's chat template."""
+        raise self._has_no_tokenizer()
+
+    def decode(self, prompt: Sequence[int], tokens: Sequence[int], sampling: Sampling) -> str:
+        """A reply's text to any stop string, with its tags and any thought that was opened."""
+        raise self._has_no_tokenizer()
+
+    def has_ended(self, tokens: Sequence[int], sampling: Sampling) -> bool:
+        """Whether a reply has met a stop token or a stop string."""
+        raise self._has_no_tokenizer()
+
+    def rollout(
+        self,
+        prompt: Sequence[int],
+        tokens: Sequence[int],
+        sampling: Sampling,
+        log_probs: Sequence[float] | None = None,
+    ) -> Rollout:
+        """The rollout of these sampled tokens, which end with the stop token if there was one."""
+        return Rollout(
+            text=self.decode(prompt, tokens, sampling),
+            truncated=not self.has_ended(tokens, sampling),
+            prompt=prompt,
+            tokens=tuple(tokens),
+            log_probs_T=None if log_probs is None else np.array(log_probs, dtype=np.float64),
+        )
+
+    def _has_no_tokenizer(self) -> UsageError:
+        return UsageError(
+            f"'{self.name}' is a server's name for a model, so its tokenizer is not here.",
+            "An engine that needs one must leave is_remote false.",
+        )
+
+
+class Engine(Plugin):
+    """Write `load` and `reply`, or `generate` to sample many replies at once."""
+
+    kind: ClassVar[str] = "engine"
+    is_remote: ClassVar[bool] = False
+    """The model is a name on a server. Its files are not opened, and since its weights cannot be
+    seen, its replies are reused only to finish a job."""
+    gives_log_probs: ClassVar[bool] = False
+    """Its rollouts have `log_probs_T`."""
+
+    def load(self, model: Model, sampling: Sampling) -> None:
+        """Gets ready to sample. It is called only if the sample cache lacks a reply."""
+
+    def reply(self, messages: Sequence[Message], sampling: Sampling, seed: int) -> Rollout:
+        """One reply. If there is none to be had, a rollout with an `error`."""
+        raise NotImplementedError(f"'{self.name}' defines neither reply nor generate")
+
+    def generate(
+        self, requests: Sequence[Request], sampling: Sampling, on_reply: OnReply | None = None
+    ) -> list[list[Rollout]]:
+        """Each request's replies. It is the only method of the two that the framework calls."""
+        groups: list[list[Rollout]] = []
+        place = 0
+        for request in requests:
+            groups.append([])
+            for seed in request.seeds:
+                groups[-1].append(self.reply(request.messages, sampling, seed))
+                if on_reply:
+                    on_reply(place, groups[-1][-1])
+                place += 1
+        return groups
+
+    def close(self) -> None:
+        """Frees what `load` took. Scoring follows, and may need the same device."""
+
+    def check(self, model: str, sampling: Sampling) -> None:
+        """Raise `UsageError` if this cannot work. It comes before any long work."""
+
+    @property
+    def version(self) -> str | None:
+        """Of the library that samples. Results record it, and another one empties the cache."""
+        return None
+
+    def fingerprint(self) -> object:
+        """JSON that differs whenever the same weights, prompt and seed might give another reply."""
+        return [self.spec(), self.version]
+
+    # For a remote engine.
+
+    def served_models(self) -> Mapping[str, str | None]:
+        """Each name that the server has, with the folder that it loaded if it says."""
+        return {}
+
+    def pick_model(self, preferred: Sequence[str]) -> str:
+        """The name to ask for. `preferred` holds the user's, or those that are seen to be a run."""
+        if not preferred:
+            raise UsageError(
+                f"The {self.name} engine does not know which model to ask for.",
+                "Give the server's name for it, as in `divsearch eval NAME`.",
+            )
+        return preferred[0]
