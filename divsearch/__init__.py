@@ -11,40 +11,43 @@ __version__ = "0.1.0"
 _EXPORTS = {
     "authoring.check": ["assert_contract", "check_plugins"],
     "authoring.scaffold": ["new_plugin"],
-    "bridges.bridge": ["Bridge", "compute_score"],
-    "clients.judge.judge": ["Judge"],
-    "clients.judge.rubric": ["JudgeCase"],
-    "core.adaptive_search": ["AdaptiveSearch", "Brief", "Call", "Candidate", "Rejected"],
+    "bridges": ["Bridge", "compute_score"],
+    "clients.judge": ["Judge"],
+    "clients.rubric": ["JudgeCase"],
     "core.arrays": ["Floats"],
     "core.embedder": ["Embedder"],
+    "core.endpoint_options": ["JudgeOptions"],
     "core.engine": ["Engine", "Model", "OnReply", "Request"],
-    "core.sampling": ["Sampling"],
+    "core.environment": ["loading_model"],
     "core.errors": ["DivsearchError", "UsageError"],
-    "core.estimator": ["Estimate", "Estimator", "Need", "Step"],
-    "core.file_function": ["FileFunction"],
-    "core.finding": ["Finding"],
+    "core.estimator": ["Estimate", "Estimator", "Need", "Step", "unit_rows", "z_score"],
     "core.group": ["Group", "Pool"],
-    "core.hub": ["loading_model"],
-    "core.judge_options": ["JudgeOptions"],
     "core.messages": ["ImagePart", "Message", "TextPart"],
-    "core.normalise": ["unit_rows", "z_score"],
-    "core.plugin": ["hookimpl", "plugin_option"],
+    "core.plugin": ["FileFunction", "hookimpl", "plugin_option"],
     "core.problem": ["Problem", "Prompting", "Split"],
-    "core.reading": ["FieldError", "LeftOut", "Upstream", "row_field"],
-    "core.reply": ["Reply", "ToolCall"],
+    "core.reading": ["FieldError", "LeftOut", "Upstream", "row_field", "row_images", "row_literal"],
+    "core.reply": ["Reply", "ToolCall", "first_tagged", "tagged_spans"],
     "core.rollout": ["NotScored", "Rollout"],
-    "core.row_images": ["row_images", "row_literal"],
-    "core.search_strategy": ["Outcome", "SearchStrategy", "VerifiedSearch"],
-    "core.tags": ["first_tagged", "tagged_spans"],
-    "core.task": ["Rewards", "Task"],
+    "core.sampling": ["Sampling"],
+    "core.search": [
+        "AdaptiveSearch",
+        "Brief",
+        "Call",
+        "Candidate",
+        "Outcome",
+        "Rejected",
+        "SearchStrategy",
+        "VerifiedSearch",
+    ],
+    "core.task": ["Finding", "Rewards", "Task"],
     "core.weight_sampler": ["WeightSampler"],
-    "estimators.z_scored": ["ZScored"],
+    "data.preprocess": ["preprocess"],
+    "estimators.base": ["ZScored"],
     "evaluation.evaluate": ["evaluate"],
+    "evaluation.solve": ["solve"],
     "report.compare": ["compare"],
     "report.page": ["write_report"],
     "search.best": ["best_at_k"],
-    "solving.solve": ["solve"],
-    "store.preprocess": ["preprocess"],
     "training.advantages": ["advantages"],
     "training.train": ["train"],
     "training.warmup": ["warmup"],
@@ -55,38 +58,32 @@ if TYPE_CHECKING:
     from divsearch.authoring.check import assert_contract as assert_contract
     from divsearch.authoring.check import check_plugins as check_plugins
     from divsearch.authoring.scaffold import new_plugin as new_plugin
-    from divsearch.bridges.bridge import Bridge as Bridge
-    from divsearch.bridges.bridge import compute_score as compute_score
-    from divsearch.clients.judge.judge import Judge as Judge
-    from divsearch.clients.judge.rubric import JudgeCase as JudgeCase
-    from divsearch.core.adaptive_search import AdaptiveSearch as AdaptiveSearch
-    from divsearch.core.adaptive_search import Brief as Brief
-    from divsearch.core.adaptive_search import Call as Call
-    from divsearch.core.adaptive_search import Candidate as Candidate
-    from divsearch.core.adaptive_search import Rejected as Rejected
+    from divsearch.bridges import Bridge as Bridge
+    from divsearch.bridges import compute_score as compute_score
+    from divsearch.clients.judge import Judge as Judge
+    from divsearch.clients.rubric import JudgeCase as JudgeCase
     from divsearch.core.arrays import Floats as Floats
     from divsearch.core.embedder import Embedder as Embedder
+    from divsearch.core.endpoint_options import JudgeOptions as JudgeOptions
     from divsearch.core.engine import Engine as Engine
     from divsearch.core.engine import Model as Model
     from divsearch.core.engine import OnReply as OnReply
     from divsearch.core.engine import Request as Request
+    from divsearch.core.environment import loading_model as loading_model
     from divsearch.core.errors import DivsearchError as DivsearchError
     from divsearch.core.errors import UsageError as UsageError
     from divsearch.core.estimator import Estimate as Estimate
     from divsearch.core.estimator import Estimator as Estimator
     from divsearch.core.estimator import Need as Need
     from divsearch.core.estimator import Step as Step
-    from divsearch.core.file_function import FileFunction as FileFunction
-    from divsearch.core.finding import Finding as Finding
+    from divsearch.core.estimator import unit_rows as unit_rows
+    from divsearch.core.estimator import z_score as z_score
     from divsearch.core.group import Group as Group
     from divsearch.core.group import Pool as Pool
-    from divsearch.core.hub import loading_model as loading_model
-    from divsearch.core.judge_options import JudgeOptions as JudgeOptions
     from divsearch.core.messages import ImagePart as ImagePart
     from divsearch.core.messages import Message as Message
     from divsearch.core.messages import TextPart as TextPart
-    from divsearch.core.normalise import unit_rows as unit_rows
-    from divsearch.core.normalise import z_score as z_score
+    from divsearch.core.plugin import FileFunction as FileFunction
     from divsearch.core.plugin import hookimpl as hookimpl
     from divsearch.core.plugin import plugin_option as plugin_option
     from divsearch.core.problem import Problem as Problem
@@ -96,28 +93,34 @@ if TYPE_CHECKING:
     from divsearch.core.reading import LeftOut as LeftOut
     from divsearch.core.reading import Upstream as Upstream
     from divsearch.core.reading import row_field as row_field
+    from divsearch.core.reading import row_images as row_images
+    from divsearch.core.reading import row_literal as row_literal
     from divsearch.core.reply import Reply as Reply
     from divsearch.core.reply import ToolCall as ToolCall
+    from divsearch.core.reply import first_tagged as first_tagged
+    from divsearch.core.reply import tagged_spans as tagged_spans
     from divsearch.core.rollout import NotScored as NotScored
     from divsearch.core.rollout import Rollout as Rollout
-    from divsearch.core.row_images import row_images as row_images
-    from divsearch.core.row_images import row_literal as row_literal
     from divsearch.core.sampling import Sampling as Sampling
-    from divsearch.core.search_strategy import Outcome as Outcome
-    from divsearch.core.search_strategy import SearchStrategy as SearchStrategy
-    from divsearch.core.search_strategy import VerifiedSearch as VerifiedSearch
-    from divsearch.core.tags import first_tagged as first_tagged
-    from divsearch.core.tags import tagged_spans as tagged_spans
+    from divsearch.core.search import AdaptiveSearch as AdaptiveSearch
+    from divsearch.core.search import Brief as Brief
+    from divsearch.core.search import Call as Call
+    from divsearch.core.search import Candidate as Candidate
+    from divsearch.core.search import Outcome as Outcome
+    from divsearch.core.search import Rejected as Rejected
+    from divsearch.core.search import SearchStrategy as SearchStrategy
+    from divsearch.core.search import VerifiedSearch as VerifiedSearch
+    from divsearch.core.task import Finding as Finding
     from divsearch.core.task import Rewards as Rewards
     from divsearch.core.task import Task as Task
     from divsearch.core.weight_sampler import WeightSampler as WeightSampler
-    from divsearch.estimators.z_scored import ZScored as ZScored
+    from divsearch.data.preprocess import preprocess as preprocess
+    from divsearch.estimators.base import ZScored as ZScored
     from divsearch.evaluation.evaluate import evaluate as evaluate
+    from divsearch.evaluation.solve import solve as solve
     from divsearch.report.compare import compare as compare
     from divsearch.report.page import write_report as write_report
     from divsearch.search.best import best_at_k as best_at_k
-    from divsearch.solving.solve import solve as solve
-    from divsearch.store.preprocess import preprocess as preprocess
     from divsearch.training.advantages import advantages as advantages
     from divsearch.training.train import train as train
     from divsearch.training.warmup import warmup as warmup

@@ -23,7 +23,7 @@ from divsearch.core.console import muted
 from divsearch.registry.settings import section
 from divsearch.store.run_folder import RunFolder
 from divsearch.training.checkpoints import Checkpoints
-from divsearch.training.local.state_files import WEIGHTS
+from divsearch.training.local.trainer import WEIGHTS
 from experiments.arms import ARMS, SEEDS, Arm
 from experiments.stored import KS, keep, place
 

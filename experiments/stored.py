@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from divsearch.core.arrays import Floats
-from divsearch.store.drafts import building
+from divsearch.store.atomic import building
 from divsearch.store.eval_folder import PROBLEMS, RESULT, result_text
 from divsearch.store.formats import FORMAT
 from divsearch.store.rows import read_json_lines

@@ -90,7 +90,7 @@ def checked_in_process(monkeypatch):
 @pytest.fixture
 def vllm_cores(monkeypatch):
     """Each engine core that vLLM has started, with a CPU in place of its GPU."""
-    from divsearch.engines.vllm.lifetime import ENVIRONMENT
+    from divsearch.engines.vllm.sampler import ENVIRONMENT
 
     for name, value in ENVIRONMENT.items():
         monkeypatch.setenv(name, value)

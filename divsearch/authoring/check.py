@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from divsearch.authoring.checks.contract import Broken, Make, Skipped, require
-from divsearch.authoring.checks.elsewhere import signature, signatures_elsewhere
-from divsearch.authoring.checks.kinds import CONTRACTS
+from divsearch.authoring.checks.elsewhere import CONTRACTS, signature, signatures_elsewhere
 from divsearch.core.errors import UsageError, describe, unknown_name
 from divsearch.core.plugin import Plugin, default_plugin
 from divsearch.core.seeds import content_hash

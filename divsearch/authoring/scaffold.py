@@ -11,7 +11,7 @@ from divsearch.core.console import say
 from divsearch.core.errors import UsageError, unknown_name
 from divsearch.registry.hooks import HOOKS, INTERFACE
 from divsearch.registry.registry import Registry
-from divsearch.store.drafts import building
+from divsearch.store.atomic import building
 from divsearch.store.folders import check_destination
 
 NAME = re.compile(r"[a-z][a-z0-9]*(?:[-_][a-z0-9]+)*")

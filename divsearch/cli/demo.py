@@ -18,9 +18,9 @@ def demo(
 ) -> None:
     """Train GRPO, VPO and MUPO on mazes and compare them. It needs no GPU and no download."""
     with working():
-        from divsearch.demo.display import demo_display
-        from divsearch.demo.experiment import run_demo
         from divsearch.registry.settings import parse_assignments
+        from divsearch.studies.demo import run_demo
+        from divsearch.studies.display import demo_display
 
         results = run_demo(
             out, seed or 0, parse_assignments(assignments or ()), overwrite=overwrite

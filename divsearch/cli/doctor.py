@@ -30,7 +30,7 @@ def doctor(
         from divsearch.registry.plugin_files import gather_plugin_files
         from divsearch.registry.registry import Registry
         from divsearch.registry.settings import given, parse_assignments
-        from divsearch.report.findings import findings_table
+        from divsearch.report.listings import findings_table
 
         hardware = given(gpus=gpus, nodes=nodes, ray_address=ray_address)
         if not smoke and (backend or model or hardware or assignments):

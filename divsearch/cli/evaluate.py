@@ -66,8 +66,7 @@ def evaluate(
     """Measure what a model achieves under search."""
     with working():
         from divsearch.registry.settings import parse_assignments
-        from divsearch.report.suite_table import suite_tables
-        from divsearch.report.tables import result_table
+        from divsearch.report.tables import result_table, suite_tables
 
         results = divsearch.evaluate(
             *(models or ()),

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from divsearch.core.errors import DivsearchError
-from divsearch.core.faults import as_fault
+from divsearch.core.errors import DivsearchError, as_fault
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

@@ -19,10 +19,9 @@ def list_(plugins: flags.Plugins = None, as_json: flags.Json = False) -> None:
     """List every task, weight sampler, estimator, search strategy and embedder."""
     with working():
         from divsearch.core.console import warn
-        from divsearch.registry.listing import list_plugins
         from divsearch.registry.plugin_files import gather_plugin_files
-        from divsearch.registry.registry import Registry
-        from divsearch.report.plugins import plugins_table
+        from divsearch.registry.registry import Registry, list_plugins
+        from divsearch.report.listings import plugins_table
 
         registry = Registry(gather_plugin_files(plugins or ()))
         for aside in registry.set_aside:
@@ -68,7 +67,7 @@ def check(
     """Try plugins against their contracts, with no model and no download."""
     with working(), _offline():
         from divsearch.registry.settings import parse_assignments
-        from divsearch.report.plugins import checks_table
+        from divsearch.report.listings import checks_table
 
         options = parse_assignments(assignments or ())
         rows = divsearch.check_plugins(name, options=options, plugins=plugins or ())

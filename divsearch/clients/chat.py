@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BaseModel, Field, field_validator
 from divsearch.clients.endpoint import Endpoint
 from divsearch.clients.failures import Failure
 from divsearch.core.endpoint_options import ChatOptions
+from divsearch.core.images import data_url, shown_picture
 from divsearch.core.limits import REPLY_CHARACTERS
 from divsearch.core.messages import (
     ImagePart,
@@ -21,10 +22,8 @@ from divsearch.core.messages import (
     as_text_chat,
     images_in,
 )
-from divsearch.core.pictures import data_url, shown_picture
 from divsearch.core.rollout import Rollout
-from divsearch.core.sampling import Sampling
-from divsearch.core.stops import stop_position
+from divsearch.core.sampling import Sampling, stop_position
 
 PATH = "chat/completions"
 CHECK_PROMPT, CHECK_TOKENS = "Say OK.", 16

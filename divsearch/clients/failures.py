@@ -1,21 +1,49 @@
-"""Why a request got no usable reply, in words that hold no key."""
+"""Keys, and why a request got no usable reply, in words that hold no key."""
 
 import json
+import os
 import re
 from dataclasses import dataclass
 from enum import Enum, auto
+from urllib.parse import urlsplit
 
 import openai
 from pydantic import ValidationError
 
-from divsearch.clients.keys import key_variable, read_key
 from divsearch.core.endpoint_options import EndpointOptions
 from divsearch.core.errors import DivsearchError, UsageError, describe
 from divsearch.core.secrets import conceal
 
+USUAL_VARIABLE = "OPENAI_API_KEY"
+THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
+
 LONGEST_QUOTE = 300
 # How OpenAI, vLLM, SGLang and llama.cpp refuse a prompt that the model cannot hold.
 CONTEXT_EXCEEDED = re.compile(r"context (length|size|window)|maximum model length", re.IGNORECASE)
+
+
+def key_variable(options: EndpointOptions) -> str | None:
+    """A key for OpenAI goes to another's server only if the user says so."""
+    url = urlsplit(options.base_url)
+    is_openai = (url.scheme, url.hostname) == ("https", "api.openai.com")
+    usual = USUAL_VARIABLE if is_openai or url.hostname in THIS_MACHINE else None
+    return options.api_key_env or usual
+
+
+def read_key(options: EndpointOptions) -> str | None:
+    variable = key_variable(options)
+    key = os.environ.get(variable, "").strip() if variable else ""
+    if options.api_key_env and not key:
+        # Not named in the message, since people put the key itself here.
+        raise UsageError(
+            f"The environment variable that {options.section}.api_key_env names is not set.",
+            "Export the key in it. The option takes the variable's name, never the key.",
+        )
+    if not (key.isascii() and key.isprintable()):
+        raise UsageError(
+            f"The key in {variable} has characters that HTTP cannot carry.", "Copy it again."
+        )
+    return key or None
 
 
 class Fault(Enum):

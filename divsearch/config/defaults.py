@@ -8,8 +8,7 @@ from divsearch.config.options import ClusterOptions, ResolvedTrainOptions, Train
 from divsearch.core.console import say, warn
 from divsearch.core.errors import UsageError
 from divsearch.core.estimator import Estimator
-from divsearch.registry.options import build_options
-from divsearch.registry.settings import given
+from divsearch.registry.settings import build_options, given
 
 # What `--loss` chooses: each loss is a set of defaults for `train.*`.
 PPO: dict[str, Any] = {

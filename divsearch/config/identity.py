@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from divsearch.config.tree import LOCAL, PLUGINS, SCHEMAS
-from divsearch.core.judge_options import JudgeOptions
+from divsearch.core.endpoint_options import JudgeOptions
 from divsearch.core.plugin import default_plugin, listed_kind
 from divsearch.core.seeds import content_hash
 from divsearch.core.task import Task

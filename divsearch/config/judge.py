@@ -3,14 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from divsearch.clients.judge.judge import Judge
-from divsearch.core.cache import cache_folder
+from divsearch.clients.judge import Judge
 from divsearch.core.console import say
+from divsearch.core.endpoint_options import JudgeOptions
+from divsearch.core.environment import cache_folder
 from divsearch.core.errors import UsageError
-from divsearch.core.judge_options import JudgeOptions
 from divsearch.core.seeds import content_hash
-from divsearch.registry.options import build_options
-from divsearch.registry.settings import Tree, merge, section
+from divsearch.registry.settings import Tree, build_options, merge, section
 
 
 def settle_judge(stored: Tree, asked: Tree, *, check: bool) -> Tree | None:

@@ -20,11 +20,10 @@ from divsearch.core.errors import UsageError
 from divsearch.core.estimator import Estimator
 from divsearch.core.sampling import Sampling
 from divsearch.core.task import Task
-from divsearch.registry.options import build_options
 from divsearch.registry.registry import Registry
-from divsearch.registry.settings import Tree, merge, section
+from divsearch.registry.settings import Tree, build_options, merge, section
+from divsearch.store.model_folder import STARTER, is_starter
 from divsearch.store.run_folder import RunConfig
-from divsearch.store.starter_card import STARTER, is_starter
 
 WARMUP_SECTIONS = ("task", "sampling", "engine", "warmup")
 SHARED_WITH_TRAINING = (*WARMUP_SECTIONS, "judge")

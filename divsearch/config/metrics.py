@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from divsearch.config.options import DEFAULT_KS, EvalOptions
-from divsearch.core.adaptive_search import AdaptiveSearch
 from divsearch.core.errors import UsageError, unknown_name
-from divsearch.core.search_strategy import SearchStrategy
+from divsearch.core.search import AdaptiveSearch, SearchStrategy
 from divsearch.registry.registry import Registry
 
 REWARD_DIVERSITY, EMBEDDING_DIVERSITY = "reward-diversity", "embedding-diversity"

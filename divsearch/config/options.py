@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from divsearch.core.estimator import LossAverage
-from divsearch.core.options import Options
+from divsearch.core.plugin import Options
 from divsearch.core.problem import Split
 
 DEFAULT_KS = (1, 3, 10, 30)

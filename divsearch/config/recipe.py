@@ -6,8 +6,7 @@ from pathlib import Path
 import yaml
 
 from divsearch.core.errors import UsageError, describe, unknown_name
-from divsearch.registry.settings import Tree, as_tree, merge, section
-from divsearch.registry.yaml_loaders import SettingsLoader
+from divsearch.registry.settings import SettingsLoader, Tree, as_tree, merge, section
 from divsearch.store.formats import FORMAT, Record, as_record, read_yaml
 
 SHIPPED = Path(__file__).with_name("recipes")

@@ -9,17 +9,15 @@ from divsearch.config.metrics import strategy_classes
 from divsearch.config.options import ClusterOptions, EvalOptions, TrainOptions, WarmupOptions
 from divsearch.config.recipe import Recipe
 from divsearch.core.embedder import Embedder
+from divsearch.core.endpoint_options import JudgeOptions
 from divsearch.core.engine import Engine
 from divsearch.core.estimator import Estimator
-from divsearch.core.judge_options import JudgeOptions
-from divsearch.core.options import Options
-from divsearch.core.plugin import Plugin
+from divsearch.core.plugin import Options, Plugin
 from divsearch.core.sampling import Sampling
 from divsearch.core.task import Task
-from divsearch.registry.options import build_options, check_keys
 from divsearch.registry.plugin_files import gather_plugin_files, stored_plugin_files
 from divsearch.registry.registry import Registry
-from divsearch.registry.settings import Tree, section
+from divsearch.registry.settings import Tree, build_options, check_keys, section
 
 LOCAL = "local"
 SCHEMAS: dict[str, type[Options]] = {

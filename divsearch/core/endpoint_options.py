@@ -1,12 +1,19 @@
-"""The options of an endpoint. Reading these imports no client."""
+"""The options of an endpoint, and of a judge. Reading these imports no client."""
 
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 from urllib.parse import urlsplit
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, field_validator
+from pydantic import (
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    StringConstraints,
+    field_validator,
+)
 
 from divsearch.core.errors import UsageError
-from divsearch.core.options import Options
+from divsearch.core.plugin import Options
 from divsearch.core.secrets import hide_in_fields, hide_in_url
 
 MOST_CONNECTIONS = 1000  # The size of the `openai` package's pool.
@@ -21,6 +28,8 @@ OWN_CHAT_FIELDS = (
     "temperature",
     "top_p",
 )
+
+Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
 class EndpointOptions(Options):
@@ -105,3 +114,28 @@ def _is_http(url: str) -> bool:
     except ValueError:
         return False
     return has_place and parts.scheme in ("http", "https") and url.isprintable() and " " not in url
+
+
+class JudgeOptions(ChatOptions):
+    section = "judge"
+
+    rubric: dict[Words, Words] = Field(default_factory=dict)
+    """For each reward component that the judge rates, what earns a high rating. Set one with
+    judge.rubric.NAME=TEXT."""
+    scale: tuple[int, int] = (1, 5)
+    """The lowest and the highest rating, which become rewards of 0 and 1."""
+    temperature: float = Field(0.0, ge=0)
+    """Of the judge's sampling."""
+    max_tokens: PositiveInt = 1024
+    """The limit on its reply, reasoning included. A reply that reaches it is a failure."""
+    chat_template_args: dict[str, Any] = Field(default_factory=dict)
+    """Passed to its chat template, such as Qwen3's `enable_thinking`."""
+    cache: bool = True
+    """Keep its verdicts on disk, for the rest of the job and for `--reuse`."""
+
+    @field_validator("scale")
+    @classmethod
+    def _rises(cls, scale: tuple[int, int]) -> tuple[int, int]:
+        if scale[0] >= scale[1]:
+            raise ValueError("the lowest rating must come first, and be below the highest")
+        return scale

@@ -1,4 +1,4 @@
-"""The scored rollouts of one problem, as arrays."""
+"""The scored rollouts of one problem as arrays, and how far apart they are."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -117,3 +117,24 @@ class Group(Pool):
         penalties_G = np.maximum(penalties_G, least_G)
         lowered_GMD = self.rewards_GMD - penalties_G[:, None, None] / self.problem.weights_D.sum()
         return replace(self, rewards_GMD=lowered_GMD, penalties_G=penalties_G, unpenalised=self)
+
+
+def reward_diversity(pool: Pool) -> float:
+    """The mean L1 distance between the reward vectors of two answers; 0 below two.
+
+    Missing answers are left out, or a model that breaks the format would look diverse.
+    """
+    sorted_ND = np.sort(pool.rewards_GMD[pool.parsed_GM], axis=0)
+    count = len(sorted_ND)
+    if count < 2:
+        return 0.0
+    # The gap after the i-th smallest value separates i × (count − i) pairs.
+    below = np.arange(1, count)
+    total = (below * (count - below)) @ np.diff(sorted_ND, axis=0).sum(axis=1)
+    return float(total / (count * (count - 1) / 2))
+
+
+def distinct_share(pool: Pool) -> float:
+    """Distinct canonical answers, as a share of the answers asked for."""
+    distinct = {answer for answers in pool.answers for answer in answers if answer is not None}
+    return len(distinct) / pool.solved_GM.size

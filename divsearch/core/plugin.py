@@ -1,14 +1,53 @@
-"""What the six kinds of plugin have in common."""
+"""Typed options, and what the six kinds of plugin have in common."""
 
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar, get_args, get_origin
 
 import pluggy
-from pydantic import Field
+from pydantic import BaseModel, ConfigDict, Field
 from pydantic.fields import FieldInfo
+from pydantic_core import CoreSchema, core_schema
 
-from divsearch.core.options import Options
+from divsearch.core.errors import UsageError
 
 hookimpl = pluggy.HookimplMarker("divsearch")
+
+
+class Options(BaseModel):
+    """Each field is a `--set` key, and the string below it is its documentation."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        protected_namespaces=(),
+    )
+
+
+@dataclass(frozen=True)
+class FileFunction:
+    """Given and stored as `FILE.py:FUNCTION`. The registry finds it among the plugin files."""
+
+    name: str
+    """Without the file's folder, so that it still names the copy in a data folder or a run."""
+    call: Callable[..., Any] = field(compare=False)
+
+    @staticmethod
+    def split(text: str) -> tuple[Path, str]:
+        file, _, function = text.rpartition(":")
+        if not file.endswith(".py") or not function.isidentifier():
+            raise UsageError(
+                f"'{text}' does not name a function in a file.", "Write it like reward.py:score."
+            )
+        return Path(file).expanduser(), function
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: object) -> CoreSchema:
+        as_name = core_schema.plain_serializer_function_ser_schema(lambda value: value.name)
+        return core_schema.is_instance_schema(cls, serialization=as_name)
 
 
 class Plugin(Options):

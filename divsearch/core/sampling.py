@@ -1,10 +1,11 @@
 """The `sampling.*` options."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
-from divsearch.core.options import Options
+from divsearch.core.plugin import Options
 
 
 class Sampling(Options):
@@ -32,3 +33,8 @@ class Sampling(Options):
         if self.min_pixels and self.max_pixels and self.min_pixels > self.max_pixels:
             raise ValueError("min_pixels is above max_pixels")
         return self
+
+
+def stop_position(text: str, stops: Sequence[str]) -> int | None:
+    """Where the first of `stops` to be completed ends, if any is in `text`."""
+    return min((text.index(stop) + len(stop) for stop in stops if stop in text), default=None)

@@ -2,15 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import Field
 
+from divsearch.core.endpoint_options import JudgeOptions
 from divsearch.core.errors import UsageError
-from divsearch.core.finding import Finding
-from divsearch.core.judge_options import JudgeOptions
 from divsearch.core.messages import Message
 from divsearch.core.plugin import Plugin
 from divsearch.core.problem import Problem, Prompting, Split
@@ -18,6 +17,14 @@ from divsearch.core.reading import LeftOut, Upstream
 from divsearch.core.reply import Reply
 
 Rewards = Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    found: str
+    fix: str | None = None
+    """What to do, if something is missing or broken."""
 
 
 class Task(Plugin):

@@ -7,12 +7,11 @@ import shutil
 import psutil
 
 from divsearch.config.options import ClusterOptions
+from divsearch.core.environment import TRACKERS, VERL, VLLM, Extra, installed_version
 from divsearch.core.errors import describe
-from divsearch.core.extras import TRACKERS, VERL, VLLM, Extra, installed_version
-from divsearch.core.finding import Finding
-from divsearch.core.task import Task
+from divsearch.core.task import Finding, Task
 from divsearch.registry.registry import Registry
-from divsearch.training.choosing import choose_backend
+from divsearch.training.hardware import choose_backend
 
 GIB = 2**30
 

@@ -12,10 +12,10 @@ import torch
 
 from divsearch.core.console import muted, say
 from divsearch.core.errors import DivsearchError, UsageError
-from divsearch.core.finding import Finding
+from divsearch.core.task import Finding
+from divsearch.data.preprocess import preprocess
 from divsearch.registry.settings import as_tree, merge
 from divsearch.store.folders import home
-from divsearch.store.preprocess import preprocess
 from divsearch.store.run_folder import RunFolder
 from divsearch.training.train import train
 from divsearch.training.warmup import warmup

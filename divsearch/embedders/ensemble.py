@@ -6,7 +6,7 @@ from pydantic import Field
 
 from divsearch.core.arrays import Floats
 from divsearch.core.embedder import Embedder
-from divsearch.core.normalise import unit_rows
+from divsearch.core.estimator import unit_rows
 
 
 class Ensemble(Embedder):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from divsearch.core.arrays import Floats, Ints
-from divsearch.core.normalise import unit_rows
+from divsearch.core.estimator import unit_rows
 
 RESTARTS = 10
 MAX_ITERATIONS = 300

@@ -4,9 +4,8 @@ from typing import Literal
 import numpy as np
 
 from divsearch.core.arrays import Floats
-from divsearch.core.estimator import Estimate, Estimator, Step
+from divsearch.core.estimator import Deviation, Estimate, Estimator, Step, z_score
 from divsearch.core.group import Group
-from divsearch.core.normalise import Deviation, z_score
 
 VARIANCE_EPSILON = 1e-8
 

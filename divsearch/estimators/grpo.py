@@ -1,7 +1,7 @@
 from divsearch.core.arrays import Floats
 from divsearch.core.estimator import Step
 from divsearch.core.group import Group
-from divsearch.estimators.z_scored import ZScored
+from divsearch.estimators.base import ZScored
 
 
 class GRPO(ZScored):

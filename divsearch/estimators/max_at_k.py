@@ -6,9 +6,8 @@ from pydantic import PositiveInt
 
 from divsearch.core.arrays import Floats
 from divsearch.core.errors import UsageError
-from divsearch.core.estimator import Estimate, Estimator, Step
+from divsearch.core.estimator import Deviation, Estimate, Estimator, Step, z_score
 from divsearch.core.group import Group
-from divsearch.core.normalise import Deviation, z_score
 
 
 class MaxAtK(Estimator):

@@ -2,9 +2,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from divsearch.core.estimator import Estimate, Estimator, Step
+from divsearch.core.estimator import EPSILON, Estimate, Estimator, Step, z_score
 from divsearch.core.group import Group
-from divsearch.core.normalise import EPSILON, z_score
 
 
 class MaxRL(Estimator):

@@ -7,7 +7,7 @@ from pydantic import PositiveInt
 from divsearch.core.arrays import Bools, Floats
 from divsearch.core.estimator import Step
 from divsearch.core.group import Group
-from divsearch.estimators.z_scored import ZScored
+from divsearch.estimators.base import ZScored
 
 PASS_MARK = 0.5
 

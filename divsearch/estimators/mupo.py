@@ -6,9 +6,8 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_
 
 from divsearch.core.arrays import Bools, Floats, Ints
 from divsearch.core.errors import UsageError
-from divsearch.core.estimator import Estimate, Estimator, Need, Step
+from divsearch.core.estimator import Deviation, Estimate, Estimator, Need, Step, unit_rows, z_score
 from divsearch.core.group import Group
-from divsearch.core.normalise import Deviation, unit_rows, z_score
 from divsearch.core.reply import Reply
 from divsearch.estimators.clustering import constrained_kmeans, cosine_distances, separation
 

@@ -8,7 +8,7 @@ from divsearch.core.group import Group
 from divsearch.core.plugin import plugin_option
 from divsearch.core.problem import Problem
 from divsearch.core.weight_sampler import WeightSampler
-from divsearch.estimators.drawn_weights import DrawnWeights
+from divsearch.estimators.base import DrawnWeights
 
 
 class RandomW(DrawnWeights):

@@ -5,7 +5,7 @@ from pydantic import PositiveInt
 from divsearch.core.arrays import Floats
 from divsearch.core.estimator import Estimate, Step
 from divsearch.core.group import Group
-from divsearch.estimators.drawn_weights import DrawnWeights
+from divsearch.estimators.base import DrawnWeights
 
 
 class VPO(DrawnWeights):

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 from pydantic import PrivateAttr
 
-from divsearch.clients.judge.cache import judging_job
+from divsearch.clients.judge import judging_job
 from divsearch.core.console import say
 from divsearch.core.engine import Engine, OnReply, Request
 from divsearch.core.errors import DivsearchError, UsageError

@@ -14,23 +14,23 @@ from divsearch.core.embedder import Embedder
 from divsearch.core.errors import UsageError
 from divsearch.core.seeds import content_hash
 from divsearch.core.task import Task
+from divsearch.data.folder import DataFolder
+from divsearch.data.parquet_layout import problems_hash
+from divsearch.data.preprocess import Suite
 from divsearch.evaluation.caching import HeldEngine, check_cache_flags, running_job
 from divsearch.evaluation.generation import Generation
+from divsearch.evaluation.overlap import TrainedOn
 from divsearch.evaluation.plan import EvalPlan, make_plan
-from divsearch.evaluation.running import describe_plan, run_evaluation
+from divsearch.evaluation.results import describe_plan, run_evaluation
 from divsearch.evaluation.subjects import Subject, pick_subjects, sampling_arguments
 from divsearch.evaluation.suites import suite_data, with_suite_means
-from divsearch.evaluation.trained_on import TrainedOn
 from divsearch.evaluation.verifiers import Verifier
 from divsearch.registry.settings import as_tree, given, merge
-from divsearch.store.data_folder import DataFolder
-from divsearch.store.drafts import claimed, write_whole
+from divsearch.store.atomic import claimed, write_whole
 from divsearch.store.eval_folder import RESULT, ResultHead, result_text, unused_folder
 from divsearch.store.folders import check_destination, home
 from divsearch.store.formats import holds_record
-from divsearch.store.parquet_layout import problems_hash
 from divsearch.store.run_folder import RunFolder
-from divsearch.store.suites import Suite
 
 Place = str | Path
 

@@ -14,13 +14,17 @@ from divsearch.core.engine import Engine, Model
 from divsearch.core.errors import DivsearchError, UsageError
 from divsearch.core.messages import Message
 from divsearch.core.sampling import Sampling
-from divsearch.evaluation.identity import is_named_after, weights_fingerprint
+from divsearch.data.folder import DataFolder
 from divsearch.evaluation.subjects import Subject
-from divsearch.models.fingerprints import folder_fingerprint
 from divsearch.rollouts.collect import Question
 from divsearch.rollouts.fitting import check_pictures, default_max_tokens, fit_sampling
-from divsearch.store.data_folder import DataFolder
-from divsearch.store.starter_card import is_starter, read_card
+from divsearch.store.model_folder import (
+    folder_fingerprint,
+    is_named_after,
+    is_starter,
+    read_card,
+    weights_fingerprint,
+)
 
 if TYPE_CHECKING:
     from divsearch.models.source import ModelSource

@@ -8,9 +8,9 @@ from types import NoneType
 from divsearch.core import limits
 from divsearch.core.errors import UsageError
 from divsearch.core.rollout import Rollout
+from divsearch.data.sources.files import row_suffix
+from divsearch.data.sources.json_values import read_json
 from divsearch.store.rows import read_json_lines, read_whole
-from divsearch.store.sources.files import row_suffix
-from divsearch.store.sources.json_values import read_json
 
 LINE_FORM = 'Write each line like {"id": "0", "completion": "..."}.'
 OUR_FIELDS = {"sample", "status", "answers"}

@@ -1,19 +1,43 @@
-"""From pools to each problem's value of a metric, and from those to `result.json`'s figures."""
+"""Each metric's value on each problem: the searches, the diagnostics and the task's references."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from divsearch.config.metrics import SOLVED_SUFFIX, Metric
+from divsearch.config.metrics import (
+    DIAGNOSE,
+    DIAGNOSTICS,
+    EMBEDDING_DIVERSITY,
+    REWARD_DIVERSITY,
+    SOLVED_SUFFIX,
+    Metric,
+)
 from divsearch.core.arrays import Floats
+from divsearch.core.embedder import Embedder, embed_each
 from divsearch.core.errors import DivsearchError
-from divsearch.core.group import Pool
-from divsearch.core.search_strategy import SearchStrategy, VerifiedSearch
+from divsearch.core.group import Pool, reward_diversity
+from divsearch.core.problem import Problem, Prompting
+from divsearch.core.rollout import Rollout
+from divsearch.core.search import SearchStrategy, VerifiedSearch
+from divsearch.core.seeds import derive_rng
+from divsearch.core.task import Task
 from divsearch.evaluation.batches import Batch
 from divsearch.evaluation.failures import too_many_failed
-from divsearch.search.intervals import Span, mean_interval
+from divsearch.rollouts.collect import Question, score_attempts
+from divsearch.rollouts.scoring import imposed_rubric
+from divsearch.search import diagnosis
+from divsearch.search.best import Best, Pass
+from divsearch.search.intervals import Span, mean_interval, open_span
+
+BASELINE_DRAWS = 120
+
+# Our own rules of thumb, for rewards between 0 and 1.
+CLEAR_GAIN, NO_GAIN = 0.02, 0.005
+ENOUGH_PROBLEMS = 0.5
+"""The share that must have two readable answers, and some reward."""
 
 
 @dataclass(frozen=True)
@@ -105,3 +129,110 @@ def shortfall(pools: Sequence[Pool], k: int, strategy: SearchStrategy | None = N
         if unrated := sum(own is None or bool(np.isnan(own).any()) for own in ratings):
             return f"the verifier failed on answers to {unrated} of {len(pools)} problems"
     return None
+
+
+def references(
+    task: Task, problems: Sequence[Problem], metrics: Sequence[Metric]
+) -> dict[str, Any]:
+    if imposed_rubric(task):  # The task's references are for its own scorer.
+        return {"baseline": None, "ceiling": None}
+    ceilings = [task.ceiling(problem) for problem in problems]
+    return {
+        "baseline": _baseline(task, problems, metrics),
+        "ceiling": None if None in ceilings else float(np.mean(np.array(ceilings))),
+    }
+
+
+def _baseline(
+    task: Task, problems: Sequence[Problem], metrics: Sequence[Metric]
+) -> dict[str, float] | None:
+    # Other strategies may read what only a model's rollouts have.
+    metrics = [metric for metric in metrics if type(metric.strategy) in (Best, Pass)]
+    draws = max([BASELINE_DRAWS, *(metric.k for metric in metrics)])
+    pools = []
+    for problem in problems:
+        rng = derive_rng("baseline", problem.id)
+        answers = [task.baseline(problem, rng) for _ in range(draws)]
+        replies = [Rollout(text=task.format_reply([a])) for a in answers if a is not None]
+        pool = score_attempts(task, [Question(problem, Prompting())], [replies])[0].pool()
+        if len(pool) < draws:
+            return None
+        pools.append(pool)
+    values = {m.name: float(search_values(pools, m.strategy, [m.k])[0].mean()) for m in metrics}
+    return values | {REWARD_DIVERSITY: float(np.mean([reward_diversity(pool) for pool in pools]))}
+
+
+def diagnose(
+    pools: Sequence[Pool], named: Collection[str], embedder: Embedder | None
+) -> dict[str, Measured]:
+    statistics: dict[str, Callable[[Pool], float | None]] = {
+        REWARD_DIVERSITY: reward_diversity,
+        "distinct-answers": diagnosis.distinct_answers,
+        EMBEDDING_DIVERSITY: partial(_embedding_diversity, embedder),
+        "pareto-count": diagnosis.pareto_count,
+        "collinearity": diagnosis.collinearity,
+        "trade-off": diagnosis.trade_off,
+    }
+    wanted = DIAGNOSTICS if DIAGNOSE in named else dict.fromkeys([REWARD_DIVERSITY, *named])
+    measured = {name: _measure(name, statistics[name], pools) for name in wanted}
+    if embedder:
+        measured[EMBEDDING_DIVERSITY].figures["embedder"] = embedder.spec()
+    return measured
+
+
+def _measure(
+    name: str, statistic: Callable[[Pool], float | None], pools: Sequence[Pool]
+) -> Measured:
+    values_P = np.array([statistic(pool) if len(pool) else None for pool in pools], dtype=float)
+    if not (count := int((~np.isnan(values_P)).sum())):
+        lack = "components that vary" if name == "collinearity" else "answers that could be read"
+        return Measured.undefined(f"no problem has two {lack}")
+    span = (-1.0, 1.0) if name == "collinearity" else open_span(values_P)
+    measured = Measured.of(values_P, pools, is_share=False, span=span)
+    if count < len(pools):
+        measured.figures["problems"] = count
+    return measured
+
+
+def _embedding_diversity(embedder: Embedder | None, pool: Pool) -> float | None:
+    """Between whole replies, reasoning included."""
+    assert embedder
+    texts = [text for text, read in zip(pool.texts, pool.parsed_GM, strict=True) if read.any()]
+    return diagnosis.mean_distance(embed_each(embedder, texts)) if len(texts) > 1 else None
+
+
+def verdict(pools: Sequence[Pool], measured: Mapping[str, Measured]) -> dict[str, Any]:
+    """`trade_offs` is yes, weak, no or unknown, and `summary` says why."""
+
+    def saying(trade_offs: str, *sentences: str) -> dict[str, Any]:
+        return {"trade_offs": trade_offs, "summary": " ".join(sentences)}
+
+    if all(len(pool.problem.components) == 1 for pool in pools):
+        return saying(
+            "no",
+            "No trade-offs: the reward has one component, so VPO has nothing to weigh.",
+            "Give it more, or use a method that needs none, such as mupo or max-at-k.",
+        )
+    telling = sum(pool.parsed_GM.sum() > 1 and pool.rewards_GMD.any() for pool in pools)
+    gain = measured["trade-off"].figures["value"]
+    if gain is None or telling < ENOUGH_PROBLEMS * len(pools):
+        return saying(
+            "unknown",
+            f"Too little to tell: only {telling} of {len(pools)} problems have two readable "
+            "answers and any reward.",
+            "Raise --n, or use a model that can do the task, if need be after `divsearch warmup`.",
+        )
+    fronts = int((measured["pareto-count"].values_P > 1).sum())
+    evidence = (
+        f"On {fronts} of {len(pools)} problems no answer is best in every component. Choosing "
+        f"among the answers to suit a random weighting gains {gain:.3f} over the best single one."
+    )
+    if (correlation := measured["collinearity"].figures["value"]) is not None:
+        evidence += f" The components' mean correlation is {correlation:.2f}."
+    if gain >= CLEAR_GAIN:
+        return saying("yes", "The reward has real trade-offs for VPO to use.", evidence)
+    caveat = "A model that RL has collapsed hides them, and a stronger one may find more."
+    if gain >= NO_GAIN:
+        return saying("weak", "The trade-offs are weak: expect little from VPO.", evidence, caveat)
+    opening = "No real trade-offs: VPO would have nothing to add to max-at-k."
+    return saying("no", opening, evidence, caveat)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 from divsearch.config.layers import evaluation_config
 from divsearch.config.metrics import GREEDY, INDEPENDENT, Metric, named_diagnostics, resolve_metrics
@@ -11,21 +12,39 @@ from divsearch.config.options import DEFAULT_KS, EvalOptions
 from divsearch.config.tree import Arguments, Config
 from divsearch.core.console import say
 from divsearch.core.errors import UsageError
+from divsearch.core.estimator import Estimator
 from divsearch.core.problem import Problem, Prompting
 from divsearch.core.rollout import Rollout
-from divsearch.core.search_strategy import VerifiedSearch
+from divsearch.core.search import VerifiedSearch
+from divsearch.core.seeds import derive_rng
 from divsearch.core.task import Task
+from divsearch.data.folder import DataFolder
+from divsearch.data.splits import first_problems
 from divsearch.evaluation.generation import Generation, plan_generation
 from divsearch.evaluation.inputs import read_completions, read_ids
-from divsearch.evaluation.prompting import promptings_of
 from divsearch.evaluation.subjects import Subject
 from divsearch.evaluation.verifiers import Verifier
 from divsearch.registry.registry import Registry
 from divsearch.registry.settings import merge, section
 from divsearch.rollouts.collect import Question
-from divsearch.rollouts.judging import check_rubric
-from divsearch.store.data_folder import DataFolder
-from divsearch.store.splits import first_problems
+from divsearch.rollouts.scoring import check_rubric
+
+
+def promptings_of(
+    method: Estimator | None, problem: Problem, *, answers: int, samples: int, seed: int
+) -> Sequence[Prompting]:
+    """One for each rollout. A larger `samples` leaves the first ones as they were."""
+    if method is None:
+        return [Prompting(answers=answers)] * samples
+    rng = derive_rng(seed, problem.id, "prompting")
+    return [method.evaluation_prompting(problem, answers, rng) for _ in range(samples)]
+
+
+def describe_prompting(method: Estimator | None) -> Mapping[str, Any] | None:
+    """None where the method has no say in it."""
+    if method is None or type(method).evaluation_prompting is Estimator.evaluation_prompting:
+        return None
+    return {k: v for k, v in method.spec().items() if k in ("name", *method.evaluation_options)}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,16 +4,16 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 
 from divsearch.config.metrics import GREEDY, INDEPENDENT
-from divsearch.core.adaptive_search import AdaptiveSearch
 from divsearch.core.console import Progress, say, showing, warn
 from divsearch.core.engine import Engine
 from divsearch.core.errors import DivsearchError
 from divsearch.core.rollout import GIVEN_UP, Rollout
 from divsearch.core.sampling import Sampling
+from divsearch.core.search import AdaptiveSearch
 from divsearch.core.seeds import derive_seed
 from divsearch.evaluation.batches import Batch, Candidates, GreedyBatch
 from divsearch.evaluation.caching import CachingEngine, HeldEngine, Job
-from divsearch.evaluation.exploring import explore
+from divsearch.evaluation.evolution import explore
 from divsearch.evaluation.failures import first_failure, too_many_failed
 from divsearch.evaluation.generation import Generation
 from divsearch.evaluation.plan import SearchPlan

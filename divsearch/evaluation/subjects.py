@@ -7,14 +7,14 @@ from typing import Any
 
 from divsearch.config.layers import choose_engine, named_engine
 from divsearch.config.tree import Arguments
-from divsearch.core.cache import cache_folder
 from divsearch.core.console import say
 from divsearch.core.engine import Engine
+from divsearch.core.environment import cache_folder
+from divsearch.data.folder import DataFolder
 from divsearch.registry.registry import Registry
 from divsearch.registry.settings import Tree, as_tree, given, merge
-from divsearch.store.data_folder import DataFolder
+from divsearch.store.model_folder import STARTER
 from divsearch.store.run_folder import RunConfig, RunFolder, model_location
-from divsearch.store.starter_card import STARTER
 
 
 @dataclass(frozen=True)

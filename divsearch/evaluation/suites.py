@@ -7,9 +7,9 @@ from typing import Any
 
 from divsearch.core.console import warn
 from divsearch.core.errors import UsageError
-from divsearch.store.data_folder import MANIFEST, DataFolder
+from divsearch.data.folder import MANIFEST, DataFolder
+from divsearch.data.preprocess import Suite
 from divsearch.store.folders import home
-from divsearch.store.suites import Suite
 
 OVERALL = "overall"
 

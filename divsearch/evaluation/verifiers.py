@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from divsearch.clients.judge.judge import Judge
-from divsearch.clients.judge.rubric import JudgeCase
+from divsearch.clients.judge import Judge
+from divsearch.clients.rubric import JudgeCase
 from divsearch.core.console import say, warn
+from divsearch.core.endpoint_options import JudgeOptions
 from divsearch.core.errors import UsageError
 from divsearch.core.group import Pool
-from divsearch.core.judge_options import JudgeOptions
 from divsearch.core.messages import as_messages, as_text_chat
 from divsearch.core.problem import Problem, Prompting
-from divsearch.core.search_strategy import VerifiedSearch
+from divsearch.core.search import VerifiedSearch
 from divsearch.core.task import Rewards, Task
 from divsearch.registry.registry import Registry
 from divsearch.rollouts.collect import Attempts

@@ -1,5 +1,5 @@
 """Loading models, computing a shared prompt once, and the starter."""
 
-from divsearch.core.hub import quiet_hub
+from divsearch.core.environment import quiet_hub
 
 quiet_hub()

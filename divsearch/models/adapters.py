@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from peft import PeftConfig, PeftModel, load_peft_weights
 
+from divsearch.core.environment import loading_model
 from divsearch.core.errors import UsageError, describe
-from divsearch.core.hub import loading_model
 
 WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 FIX = "Give --model a folder that PEFT's save_pretrained wrote for a language model's LoRA."

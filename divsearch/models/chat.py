@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Any
 from jinja2 import TemplateError
 
 from divsearch.core.errors import UsageError, describe
+from divsearch.core.images import limited_size, shown_picture
 from divsearch.core.messages import Message, TextPart, as_text_chat, images_in
-from divsearch.core.pictures import limited_size, shown_picture
 from divsearch.core.reply import CONTROL, MESSAGE, OPENING, THOUGHT_MARKS
-from divsearch.core.sampling import Sampling
-from divsearch.core.stops import stop_position
+from divsearch.core.sampling import Sampling, stop_position
 
 if TYPE_CHECKING:
     from divsearch.models.vision.families import Vision

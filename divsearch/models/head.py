@@ -9,9 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from divsearch.models.products import product
-from divsearch.models.reply_logits import plain_reply_logits
-from divsearch.models.sharing import PROBE, TOLERANCES
+from divsearch.models.matmul import product
+from divsearch.models.shared_prompt.forward import PROBE, TOLERANCES, plain_reply_logits
 
 MOST_LOGITS = {"cpu": 6 << 20, "cuda": 1 << 28}
 

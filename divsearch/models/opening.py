@@ -3,10 +3,10 @@
 from divsearch.config.options import WarmupOptions
 from divsearch.core.errors import UsageError
 from divsearch.core.task import Task
+from divsearch.data.folder import DataFolder
 from divsearch.models.source import ModelSource
-from divsearch.models.starter.cache import starter_source
-from divsearch.store.data_folder import DataFolder
-from divsearch.store.starter_card import STARTER
+from divsearch.models.starter.build import starter_source
+from divsearch.store.model_folder import STARTER
 
 
 def open_model(

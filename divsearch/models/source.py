@@ -11,20 +11,17 @@ import torch
 import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
-from divsearch.core.cache import cache_folder
 from divsearch.core.console import say
 from divsearch.core.engine import Model
+from divsearch.core.environment import cache_folder, loading_model
 from divsearch.core.errors import UsageError
-from divsearch.core.hub import loading_model
 from divsearch.core.messages import Message
-from divsearch.core.sampling import Sampling
+from divsearch.core.sampling import Sampling, stop_position
 from divsearch.core.seeds import content_hash
-from divsearch.core.stops import stop_position
 from divsearch.models.chat import Chat
-from divsearch.models.fingerprints import model_fingerprint
 from divsearch.models.vision.families import FAMILIES, SUPPORTED, Vision
-from divsearch.store.drafts import building
-from divsearch.store.starter_card import StarterCard, read_card
+from divsearch.store.atomic import building
+from divsearch.store.model_folder import StarterCard, model_fingerprint, read_card
 
 if TYPE_CHECKING:
     from divsearch.models.adapters import PeftFolder

@@ -1,6 +1,7 @@
 """Teaching a model to imitate a task's demonstrations."""
 
 import math
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ import torch
 from torch import nn
 
 from divsearch.config.options import WarmupOptions
-from divsearch.core.console import Progress, showing
+from divsearch.core.console import Progress, say, showing
 from divsearch.core.errors import DivsearchError, UsageError
 from divsearch.core.interrupts import held_back
 from divsearch.core.messages import as_messages
@@ -21,10 +22,53 @@ from divsearch.core.task import Task
 from divsearch.models.chat import Chat
 from divsearch.models.policy import Policy
 from divsearch.models.token_groups import TokenGroup, micro_batches
-from divsearch.models.warmup_state import WarmupState
+from divsearch.store.atomic import flush
+
+SECONDS_BETWEEN_SAVES = 120
 
 RISING_SHARE = 0.1
 WEIGHT_DECAY = 0.01
+
+
+class WarmupState:
+    """`path` must be another for any other model, data or settings."""
+
+    def __init__(self, path: Path, model: Any, optimisers: Sequence[torch.optim.Optimizer]) -> None:
+        self._path, self._optimisers = path, optimisers
+        self._weights = dict(model.named_parameters())
+        self._saved_at = time.monotonic()
+
+    def restore(self) -> int:
+        """The steps already taken."""
+        if not self._path.exists():
+            return 0
+        state = torch.load(self._path, map_location="cpu", weights_only=True)
+        with torch.no_grad():
+            for name, weight in self._weights.items():
+                weight.copy_(state["weights"][name])
+        for optimiser, own in zip(self._optimisers, state["optimisers"], strict=True):
+            optimiser.load_state_dict(own)
+        say(f"Resuming the warm-up after step {state['step']}.")
+        return state["step"]
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() - self._saved_at >= SECONDS_BETWEEN_SAVES
+
+    def save(self, step: int) -> None:
+        state = {
+            "step": step,
+            "weights": {name: weight.detach() for name, weight in self._weights.items()},
+            "optimisers": [optimiser.state_dict() for optimiser in self._optimisers],
+        }
+        draft = self._path.with_name(f"{self._path.name}.partial")
+        try:
+            torch.save(state, draft)
+            flush(draft)
+            draft.replace(self._path)
+        finally:
+            draft.unlink(missing_ok=True)
+        self._saved_at = time.monotonic()
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from divsearch.core.embedder import Embedder
 from divsearch.core.engine import Engine
 from divsearch.core.estimator import Estimator
 from divsearch.core.plugin import Plugin
-from divsearch.core.search_strategy import SearchStrategy
+from divsearch.core.search import SearchStrategy
 from divsearch.core.task import Task
 from divsearch.core.weight_sampler import WeightSampler
 

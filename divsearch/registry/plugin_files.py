@@ -10,8 +10,8 @@ from pathlib import Path
 from types import ModuleType
 
 from divsearch.core import limits
-from divsearch.core.cache import cache_folder
 from divsearch.core.console import warn
+from divsearch.core.environment import cache_folder
 from divsearch.core.errors import UsageError, describe
 
 

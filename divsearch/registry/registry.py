@@ -2,19 +2,21 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from importlib.metadata import entry_points
 from types import ModuleType
 from typing import Any, TypeVar, cast, get_args
 
 import pluggy
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+from pydantic_core import to_jsonable_python
 
 from divsearch.core.errors import UsageError, describe, unknown_name
-from divsearch.core.file_function import FileFunction
-from divsearch.core.plugin import Plugin, default_plugin, listed_kind
+from divsearch.core.plugin import FileFunction, Plugin, default_plugin, listed_kind
 from divsearch.registry import hooks
-from divsearch.registry.options import build_options
 from divsearch.registry.plugin_files import PluginFile
+from divsearch.registry.settings import build_options
 
 PluginT = TypeVar("PluginT", bound=Plugin)
 
@@ -197,3 +199,36 @@ def _check_class(plugin: object, base: type[Plugin], hook: str) -> None:
         raise TypeError(f'{plugin.__name__} needs a line such as name = "my-{base.kind}"')
     if inspect.isabstract(plugin):
         raise TypeError(f"{plugin.__name__} lacks {', '.join(sorted(plugin.__abstractmethods__))}")
+
+
+def list_plugins(registry: Registry) -> list[dict[str, Any]]:
+    """Those that were set aside come last, each with an `error`."""
+    aside = [asdict(each) | {"summary": "", "options": {}} for each in registry.set_aside]
+    listed = [
+        {
+            "kind": kind,
+            "name": name,
+            "package": entry.package,
+            "version": entry.version,
+            "summary": inspect.cleandoc(entry.plugin.__doc__ or "").partition("\n")[0],
+            "options": describe_options(entry.plugin),
+        }
+        for (kind, name), entry in sorted(registry.entries.items())
+    ]
+    return listed + aside
+
+
+def describe_options(schema: type[BaseModel]) -> dict[str, dict[str, Any]]:
+    return {
+        name: {
+            "default": _default(field),
+            "description": " ".join((field.description or "").split()),
+        }
+        for name, field in schema.model_fields.items()
+    }
+
+
+def _default(field: FieldInfo) -> Any:
+    if field.is_required():
+        return default_plugin(field)
+    return to_jsonable_python(field.get_default(call_default_factory=True))

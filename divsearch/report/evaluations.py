@@ -14,11 +14,11 @@ from divsearch.config.metrics import INDEPENDENT
 from divsearch.core.arrays import Floats
 from divsearch.core.errors import UsageError
 from divsearch.evaluation.failures import too_many_failed
-from divsearch.evaluation.identity import is_named_after, weights_fingerprint
 from divsearch.search.best import best_curve
 from divsearch.store.eval_folder import PROBLEMS, RESULT, SAMPLES, StoredResult
 from divsearch.store.folders import check_finished
 from divsearch.store.formats import read_record
+from divsearch.store.model_folder import is_named_after, weights_fingerprint
 from divsearch.store.rows import Row, read_json_lines
 from divsearch.store.run_folder import RunFolder
 

@@ -14,6 +14,7 @@ from divsearch.core.console import say
 from divsearch.report import exports
 from divsearch.report.answers import Page, front_of, problem_pages, reward_space, widest_axes
 from divsearch.report.arms import Arm, arms_of
+from divsearch.report.compare import leave_out, select
 from divsearch.report.comparison import comparison
 from divsearch.report.plots import (
     Plot,
@@ -23,8 +24,7 @@ from divsearch.report.plots import (
     styled,
     training_curves,
 )
-from divsearch.report.selection import leave_out, select
-from divsearch.store.drafts import write_whole
+from divsearch.store.atomic import write_whole
 from divsearch.store.folders import check_file, home
 from divsearch.store.formats import versions
 from divsearch.store.run_folder import RunFolder

@@ -5,9 +5,14 @@ from dataclasses import dataclass, replace
 from itertools import chain, groupby, islice
 
 from divsearch.core.engine import Engine, OnReply, Request
-from divsearch.core.goal import around_request, goal_as_tally, goal_in_words
 from divsearch.core.group import Pool
-from divsearch.core.messages import Message, as_messages
+from divsearch.core.messages import (
+    Message,
+    around_request,
+    as_messages,
+    goal_as_tally,
+    goal_in_words,
+)
 from divsearch.core.problem import Problem, Prompting
 from divsearch.core.rollout import Rollout
 from divsearch.core.sampling import Sampling

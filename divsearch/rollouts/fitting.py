@@ -12,8 +12,8 @@ from divsearch.core.problem import Problem
 from divsearch.core.sampling import Sampling
 from divsearch.core.task import Task
 from divsearch.rollouts.collect import Question
-from divsearch.rollouts.judging import check_rubric
-from divsearch.store.starter_card import StarterCard
+from divsearch.rollouts.scoring import check_rubric
+from divsearch.store.model_folder import StarterCard
 
 if TYPE_CHECKING:
     from divsearch.models.source import ModelSource

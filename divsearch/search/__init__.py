@@ -1,9 +1,9 @@
 """The built-in search strategies, and the statistics of their results."""
 
 from divsearch.core.plugin import hookimpl
-from divsearch.core.search_strategy import SearchStrategy
+from divsearch.core.search import SearchStrategy
 from divsearch.search.best import Accuracy, Best, Greedy, Pass
-from divsearch.search.evolve.strategy import Evolve
+from divsearch.search.evolve import Evolve
 from divsearch.search.expected_best import ExpectedBest
 from divsearch.search.rerank import Rerank
 from divsearch.search.votes import Majority, WeightedMajority

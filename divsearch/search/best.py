@@ -11,7 +11,7 @@ from divsearch.core.arrays import Floats
 from divsearch.core.errors import UsageError
 from divsearch.core.group import Pool
 from divsearch.core.problem import Problem
-from divsearch.core.search_strategy import Outcome, SearchStrategy
+from divsearch.core.search import Outcome, SearchStrategy
 
 
 def best_at_k(scores: ArrayLike, k: int) -> float:

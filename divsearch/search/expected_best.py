@@ -8,7 +8,7 @@ from pydantic import PositiveFloat, PositiveInt
 from divsearch.core.group import Pool
 from divsearch.core.plugin import plugin_option
 from divsearch.core.problem import Problem
-from divsearch.core.search_strategy import Outcome, SearchStrategy
+from divsearch.core.search import Outcome, SearchStrategy
 from divsearch.core.seeds import derive_rng
 from divsearch.core.weight_sampler import WeightSampler
 from divsearch.search.best import best_curve

@@ -6,7 +6,7 @@ import numpy as np
 
 from divsearch.core.arrays import Floats, Ints
 from divsearch.core.group import Pool
-from divsearch.core.search_strategy import Outcome, VerifiedSearch
+from divsearch.core.search import Outcome, VerifiedSearch
 from divsearch.search.best import chance_all_within, check_budgets, first_best
 
 

@@ -1,1 +1,1 @@
-"""Data, run and evaluation folders, and the files that users bring."""
+"""Run and evaluation folders, the sample cache, and how files are read and written."""

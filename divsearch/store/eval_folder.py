@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -9,10 +10,14 @@ from typing import Any
 
 from divsearch.core.problem import Problem
 from divsearch.core.rollout import Rollout
-from divsearch.store.drafts import building
+from divsearch.store.atomic import building
 from divsearch.store.formats import Record
 from divsearch.store.ownership import evaluation_layout
-from divsearch.store.predictions import write_predictions
+
+LONGEST_CELL = 32_767
+WHOLE_NUMBER = re.compile(r"0|[1-9][0-9]{0,14}")
+# XML cannot hold these.
+UNWRITABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 RESULT = "result.json"
 SAMPLES = "samples.jsonl"
@@ -21,6 +26,29 @@ SEARCHES = "searches"
 UNSOLVED = "unsolved.txt"
 
 Lines = Iterable[Mapping[str, Any]]
+
+
+def write_predictions(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Every cell is text, and never a formula, except an `index` that is a number."""
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+
+    book = Workbook(write_only=True)
+    sheet = book.create_sheet()
+
+    def cell(name: str, value: Any) -> Any:
+        text = UNWRITABLE.sub(" ", str(value))
+        if name == "index" and WHOLE_NUMBER.fullmatch(text):
+            return int(text)
+        written = WriteOnlyCell(sheet, text[-LONGEST_CELL:])  # A reply's answer is at its end.
+        written.data_type = "s"
+        return written
+
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    sheet.append(names)
+    for row in rows:
+        sheet.append([cell(name, row[name]) if name in row else None for name in names])
+    book.save(path)
 
 
 class ResultHead(Record):

@@ -9,9 +9,9 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from divsearch.core import limits
+from divsearch.core.environment import installed_version
 from divsearch.core.errors import UsageError, describe
-from divsearch.core.extras import installed_version
-from divsearch.registry.yaml_loaders import StrictLoader
+from divsearch.registry.settings import StrictLoader
 from divsearch.store.rows import read_whole
 
 FORMAT = 1

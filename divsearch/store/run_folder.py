@@ -14,7 +14,7 @@ from pydantic import BaseModel, field_validator
 from divsearch.core.errors import UsageError
 from divsearch.registry.plugin_files import PluginFile, copy_plugin_files
 from divsearch.store import ownership
-from divsearch.store.drafts import building, discard, write_whole
+from divsearch.store.atomic import building, discard, write_whole
 from divsearch.store.folders import check_finished, home, is_unfinished
 from divsearch.store.formats import Record, read_record
 

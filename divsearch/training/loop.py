@@ -1,25 +1,99 @@
 """The loop of both backends: sample, score, estimate, update."""
 
+import math
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Protocol
 
 from divsearch.config.defaults import default_format_lr
 from divsearch.core.console import say, warn
+from divsearch.core.engine import Engine
 from divsearch.core.errors import describe
+from divsearch.core.estimator import Step
 from divsearch.core.interrupts import held_back
-from divsearch.store.drafts import building, clear_leftovers, flush, write_whole
+from divsearch.core.seeds import derive_seed
+from divsearch.data.splits import first_problems
+from divsearch.evaluation.failures import MOST_FAILED, first_failure, with_failures
+from divsearch.rollouts.collect import collect
+from divsearch.search.best import best_at_k
+from divsearch.store.atomic import building, clear_leftovers, flush, write_whole
 from divsearch.store.run_folder import RunFolder
-from divsearch.training.backend import Backend
-from divsearch.training.batches import sample_batch, split_updates
-from divsearch.training.checkpoints import Checkpoints, CheckpointState
+from divsearch.training.batches import Update, sample_batch, split_updates
+from divsearch.training.checkpoints import (
+    Checkpoints,
+    CheckpointState,
+    check_unchanged,
+    starting_mark,
+)
 from divsearch.training.estimation import with_advantages
-from divsearch.training.format_warmup import RECORD, FormatWarmup
-from divsearch.training.metrics import Metrics, estimate_metrics
-from divsearch.training.no_signal import has_no_signal, no_signal_error
+from divsearch.training.format_warmup import RECORD, FormatWarmup, Student
+from divsearch.training.metrics import (
+    Metrics,
+    estimate_metrics,
+    has_no_signal,
+    mean,
+    no_signal_error,
+    rollout_metrics,
+)
 from divsearch.training.plan import Plan, ask
 from divsearch.training.replay import Replay
-from divsearch.training.starting_weights import check_unchanged, starting_mark
-from divsearch.training.validation import validate
+
+KEPT = ("diversity", "unparsed", "truncated", "failed")
+
+
+class Trainer(Protocol):
+    def steps(self, run: RunFolder) -> Generator[Metrics, None, None]:
+        """Runs the loop, here or in another process, and yields what `take_steps` does."""
+
+
+class Backend(Student, Protocol):
+    """What the loop calls."""
+
+    @property
+    def updates_begun(self) -> int:
+        """It rises before the weights change."""
+
+    def learn(self, updates: Sequence[Update], step: Step) -> Metrics:
+        """Makes a step's updates, and returns `learning_metrics`."""
+
+    def save(self, folder: Path) -> None:
+        """Writes the weights and the optimiser's state into a checkpoint's folder."""
+
+    def load(self, folder: Path) -> None:
+        """Reads what `save` wrote, and runs no code from it."""
+
+    def export(self, folder: Path) -> None:
+        """Writes a plain Hugging Face model. Training cannot go on afterwards."""
+
+
+def validate(plan: Plan, engine: Engine, step: Step) -> Metrics:
+    """Uses the same seeds every time, so that a change is the model's and not the dice's."""
+    problems = first_problems(plan.validation_problems, plan.train.validate_problems)
+    questions = [ask(plan.method, plan.source, problem, step) for problem in problems]
+    k = plan.train.validate_k
+    batch = collect(
+        plan.task,
+        engine,
+        questions,
+        samples=math.ceil(k / min(question.prompting.answers for question in questions)),
+        sampling=plan.sampling,
+        seed=derive_seed(step.seed, "validation"),
+    )
+    measured = rollout_metrics(batch)
+    pools = with_failures(batch, [attempts.pool() for attempts in batch], solved=False)
+    scores = [replace(p, problem=plan.task.for_evaluation(p.problem)).scores_GM for p in pools]
+    figures = {
+        "reward": mean(pool.scores_GM.mean() for pool in pools),
+        "solved": mean(pool.solved_GM.mean() for pool in pools),
+        f"best@{k}": mean(best_at_k(scores_GM, k) for scores_GM in scores),
+    }
+    if (measured["failed"] or 0) > MOST_FAILED:
+        warn(f"too many rollouts failed for validation to have a score. {first_failure(batch)}.")
+        figures = dict.fromkeys(figures)
+    kept = figures | {key: measured[key] for key in KEPT}
+    return {f"validation/{key}": value for key, value in kept.items()}
 
 
 def take_steps(plan: Plan, backend: Backend, run: RunFolder) -> Generator[Metrics, None, None]:

@@ -10,22 +10,21 @@ from divsearch.config.layers import check_recipe_evaluation, training_config
 from divsearch.config.options import ClusterOptions, ResolvedTrainOptions
 from divsearch.config.tree import Arguments, Config
 from divsearch.core.console import muted, say, warn
+from divsearch.core.environment import TRACKERS
 from divsearch.core.errors import UsageError, unknown_name
 from divsearch.core.estimator import Estimator, Step
-from divsearch.core.extras import TRACKERS
 from divsearch.core.problem import Problem
+from divsearch.data.folder import DataFolder
+from divsearch.data.parquet_layout import problems_hash
 from divsearch.engines.local.engine import LocalEngine
 from divsearch.registry.plugin_files import PluginFile
 from divsearch.registry.settings import section
 from divsearch.rollouts.collect import Question
-from divsearch.store.data_folder import DataFolder
 from divsearch.store.formats import versions
-from divsearch.store.parquet_layout import problems_hash
+from divsearch.store.model_folder import STARTER
 from divsearch.store.run_folder import DataReference, RunConfig, RunFolder, model_location
-from divsearch.store.starter_card import STARTER
-from divsearch.training.choosing import BACKENDS, choose_backend
+from divsearch.training.hardware import BACKENDS, check_division, choose_backend, size_cluster
 from divsearch.training.verl.passed import passed_settings
-from divsearch.training.verl.sizing import check_division, size_cluster
 
 if TYPE_CHECKING:
     from divsearch.models.source import ModelSource

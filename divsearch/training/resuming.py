@@ -9,7 +9,7 @@ from divsearch.config.tree import Arguments
 from divsearch.core.console import muted, say
 from divsearch.core.errors import UsageError
 from divsearch.core.secrets import hide_in_fields, hide_in_url
-from divsearch.store.data_folder import DataFolder
+from divsearch.data.folder import DataFolder
 from divsearch.store.run_folder import RunConfig, RunFolder
 from divsearch.training.checkpoints import Checkpoints
 from divsearch.training.plan import Plan, make_plan

@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from divsearch.clients.judge.cache import judging_job
+from divsearch.clients.judge import judging_job
 from divsearch.config.identity import default_folder
 from divsearch.config.recipe import Recipe
 from divsearch.config.tree import Arguments
@@ -13,16 +13,15 @@ from divsearch.core.console import Progress, say, showing, warn
 from divsearch.core.errors import UsageError
 from divsearch.core.secrets import conceal
 from divsearch.core.seeds import content_hash
-from divsearch.evaluation.trained_on import keep_fingerprints
+from divsearch.evaluation.overlap import keep_fingerprints
 from divsearch.registry.settings import as_tree, given
-from divsearch.store.drafts import claimed
+from divsearch.store.atomic import claimed
 from divsearch.store.folders import check_destination
 from divsearch.store.formats import holds_record
+from divsearch.store.model_folder import STARTER
 from divsearch.store.run_folder import CONFIG, RunConfig, RunFolder
-from divsearch.store.starter_card import STARTER
-from divsearch.training.backend import Trainer
-from divsearch.training.metrics import figures
-from divsearch.training.no_signal import explain, has_no_signal
+from divsearch.training.loop import Trainer
+from divsearch.training.metrics import explain, figures, has_no_signal
 from divsearch.training.plan import Plan, make_plan
 from divsearch.training.resuming import plan_resumption, steps_taken
 from divsearch.training.trackers import tracking

@@ -17,18 +17,18 @@ from divsearch.core.errors import DivsearchError, UsageError
 from divsearch.core.problem import Prompting
 from divsearch.core.sampling import Sampling
 from divsearch.core.seeds import content_hash, derive_rng
+from divsearch.data.folder import DataFolder
+from divsearch.data.parquet_layout import problems_hash
 from divsearch.engines.local.engine import LocalEngine
 from divsearch.registry.settings import as_tree
 from divsearch.rollouts.collect import Question
 from divsearch.rollouts.fitting import fit_sampling, leave_out_too_long
 from divsearch.store import ownership
-from divsearch.store.data_folder import DataFolder
-from divsearch.store.drafts import building, claimed
+from divsearch.store.atomic import building, claimed
 from divsearch.store.folders import check_destination, home
 from divsearch.store.formats import Record, holds_record, versions
-from divsearch.store.parquet_layout import problems_hash
+from divsearch.store.model_folder import STARTER
 from divsearch.store.run_folder import model_location
-from divsearch.store.starter_card import STARTER
 from divsearch.training.format_warmup import ENOUGH, FormatRecord, FormatWarmup
 
 if TYPE_CHECKING:
@@ -167,7 +167,7 @@ def _teach_formats(
     engine: LocalEngine,
 ) -> list[FormatRecord]:
     """From the model's own replies, as `train` does."""
-    from divsearch.training.local.student import LocalStudent
+    from divsearch.training.local.trainer import LocalStudent
 
     options, records = curriculum.options, []
     default_lr = default_format_lr(policy.model.num_parameters(), lora=False)

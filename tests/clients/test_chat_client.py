@@ -9,7 +9,7 @@ import pytest
 
 import divsearch
 from divsearch.clients.chat import ChatClient
-from divsearch.clients.keys import key_variable
+from divsearch.clients.failures import key_variable
 from divsearch.core.messages import as_messages
 from divsearch.core.rollout import GIVEN_UP
 from divsearch.core.sampling import Sampling
@@ -180,7 +180,7 @@ def test_only_the_chosen_key_is_sent(server, monkeypatch):
     monkeypatch.setenv("MINE", f"{KEY}\r\n")
     complete(server)
     complete(server, api_key_env="MINE")
-    monkeypatch.setattr("divsearch.clients.keys.THIS_MACHINE", ())  # As for another's server.
+    monkeypatch.setattr("divsearch.clients.failures.THIS_MACHINE", ())  # As for another's server.
     complete(server)
     sent = [call.headers.get_all("Authorization") for call in server.calls]
     assert sent == [None, ["Bearer usual"], [f"Bearer {KEY}"], None]

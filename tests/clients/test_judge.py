@@ -7,8 +7,8 @@ import pytest
 
 import divsearch
 from divsearch import Judge, JudgeCase, JudgeOptions, NotScored
-from divsearch.clients.judge.cache import FILE, VARIABLE, judging_job
-from divsearch.clients.judge.rubric import rating_prompt, read_ratings
+from divsearch.clients.judge import FILE, VARIABLE, judging_job
+from divsearch.clients.rubric import rating_prompt, read_ratings
 from tests.support.servers import chat, in_turn, rated_answer, refusal
 
 RUBRIC = {"clear": "it is easy to follow", "kind": "it is polite"}

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import divsearch
-from divsearch.core.diversity import reward_diversity
 from divsearch.core.errors import describe
+from divsearch.core.group import reward_diversity
 from divsearch.core.seeds import derive_seed
 from tests.support.fixtures import make_group
 

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from divsearch import DivsearchError
-from divsearch.demo.jobs import Job, side_by_side
 from divsearch.store.run_folder import RunFolder
+from divsearch.studies.demo import Job, side_by_side
 from tests.support.fixtures import BRIEF_WARMUP, SMALL_MAZES, sets
 
 

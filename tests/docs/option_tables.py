@@ -7,8 +7,8 @@ from pathlib import Path
 from divsearch.config.options import ClusterOptions, TrainOptions, WarmupOptions
 from divsearch.core.sampling import Sampling
 from divsearch.engines.local.engine import LocalEngine
-from divsearch.registry.listing import describe_options
-from divsearch.search.evolve.strategy import Evolve
+from divsearch.registry.registry import describe_options
+from divsearch.search.evolve import Evolve
 from divsearch.search.expected_best import ExpectedBest
 
 DOCS = Path(__file__).parents[2] / "docs"

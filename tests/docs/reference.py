@@ -11,8 +11,7 @@ from pydantic import BaseModel
 import divsearch
 from divsearch.cli.main import app
 from divsearch.registry import hooks
-from divsearch.registry.listing import describe_options, list_plugins
-from divsearch.registry.registry import Registry
+from divsearch.registry.registry import Registry, describe_options, list_plugins
 
 ROOT = Path(__file__).parents[2]
 PAGE = ROOT / "docs" / "reference.md"

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from divsearch.core.extras import VERL
+from divsearch.core.environment import VERL
 
 AILING = '''
 import divsearch

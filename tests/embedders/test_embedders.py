@@ -6,10 +6,9 @@ import torch
 from tokenizers.processors import TemplateProcessing
 
 import divsearch
-from divsearch.core.normalise import unit_rows
-from divsearch.embedders.cache import ENTRY_BYTES, VectorCache
+from divsearch.core.estimator import unit_rows
 from divsearch.embedders.ngram import Ngram
-from divsearch.embedders.sentence_transformers import SentenceTransformers
+from divsearch.embedders.sentence_transformers import ENTRY_BYTES, SentenceTransformers, VectorCache
 from divsearch.estimators.clustering import cosine_distances
 from divsearch.registry.registry import Registry
 from tests.support.tiny_models import END, byte_tokenizer, tiny_model

@@ -13,8 +13,7 @@ from pathlib import Path
 import pytest
 
 import divsearch
-from divsearch.registry.listing import describe_options
-from divsearch.registry.registry import Registry
+from divsearch.registry.registry import Registry, describe_options
 from tests.support.fixtures import BRIEF_STEPS, BRIEF_WARMUP, json_lines
 from tests.support.servers import HANG, Reply, by_seed, chat, for_samples, free_port, refusal
 

@@ -7,12 +7,11 @@ import pytest
 
 import divsearch
 from divsearch.core.engine import Request
-from divsearch.core.extras import VLLM
+from divsearch.core.environment import VLLM
 from divsearch.core.messages import as_messages
 from divsearch.core.sampling import Sampling
-from divsearch.engines.vllm.adapter import SLOT_RANKS
-from divsearch.engines.vllm.engine import VllmEngine
-from divsearch.engines.vllm.lifetime import ENVIRONMENT, running_vllm
+from divsearch.engines.vllm.engine import SLOT_RANKS, VllmEngine
+from divsearch.engines.vllm.sampler import ENVIRONMENT, running_vllm
 from tests.support.fixtures import json_lines
 
 pytestmark = [pytest.mark.vllm, pytest.mark.skipif(bool(VLLM.problem()), reason="no vllm extra")]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from divsearch.engines.vllm.adapter import Adapter
+from divsearch.engines.vllm.engine import Adapter
 
 
 def write_adapter(**changes):
@@ -17,7 +17,7 @@ def write_adapter(**changes):
 @pytest.fixture
 def refusal(cli, letters, tiny_llama, monkeypatch):
     def run(*flags, version="0.24.0", gpus=1):
-        monkeypatch.setattr("divsearch.core.extras.installed_version", lambda package: version)
+        monkeypatch.setattr("divsearch.core.environment.installed_version", lambda package: version)
         monkeypatch.setattr("torch.cuda.device_count", lambda: gpus)
         told = cli("eval", tiny_llama, f"--data={letters}", "--engine=vllm", *flags, status=2)
         assert not Path("evals").exists()

@@ -11,15 +11,18 @@ from torch.utils.flop_counter import FlopCounterMode
 import divsearch
 from divsearch.core.sampling import Sampling
 from divsearch.engines.local.replies import Replies
-from divsearch.engines.local.sampler import Sampler
-from divsearch.engines.local.shared import generate_sharing
-from divsearch.models import graphed_decoder, head, memory, packed_weights, reply_logits
+from divsearch.engines.local.sampler import Sampler, generate_sharing
+from divsearch.models import head
+from divsearch.models import matmul as packed_weights
+from divsearch.models import policy as memory
 from divsearch.models.chat import Chat
-from divsearch.models.decoder import SharedDecoder
 from divsearch.models.devices import Placement
 from divsearch.models.policy import Policy
+from divsearch.models.shared_prompt import decoder as graphed_decoder
+from divsearch.models.shared_prompt import forward as reply_logits
+from divsearch.models.shared_prompt.activations import Tape
+from divsearch.models.shared_prompt.decoder import SharedDecoder
 from divsearch.models.source import ModelSource
-from divsearch.models.tape import Tape
 from divsearch.models.token_groups import TokenGroup
 from tests.models.test_shared_prompt import gradients, ragged_groups, stock
 from tests.support.fixtures import BRIEF_STEPS

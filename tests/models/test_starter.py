@@ -5,7 +5,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaForCausalLM
 
 import divsearch
-from divsearch.models.starter.pieces import shared_pieces
+from divsearch.models.starter.build import shared_pieces
 from divsearch.models.starter.tokenizer import commonest_words
 from tests.support.fixtures import BRIEF_WARMUP, SMALL_MAZES
 from tests.support.tiny_models import tiny_model

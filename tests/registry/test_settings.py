@@ -3,9 +3,8 @@ from typing import Any, Literal
 import pytest
 
 from divsearch import UsageError
-from divsearch.core.options import Options
-from divsearch.registry.options import build_options, check_keys
-from divsearch.registry.settings import as_tree, merge, parse_assignments
+from divsearch.core.plugin import Options
+from divsearch.registry.settings import as_tree, build_options, check_keys, merge, parse_assignments
 
 
 class Sample(Options):

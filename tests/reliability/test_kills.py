@@ -10,8 +10,8 @@ import pytest
 
 from divsearch import UsageError
 from divsearch.core.interrupts import held_back
-from divsearch.store.data_folder import DataFolder
-from divsearch.store.drafts import building
+from divsearch.data.folder import DataFolder
+from divsearch.store.atomic import building
 from divsearch.store.folders import is_vacant
 from tests.support.fixtures import BRIEF_WARMUP, SMALL_MAZES, sets
 from tests.support.kills import Command, kill_at_random, steps_logged

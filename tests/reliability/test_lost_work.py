@@ -8,7 +8,7 @@ import torch
 
 import divsearch
 from divsearch.engines.local.sampler import Sampler
-from divsearch.models import warmup_state
+from divsearch.models import supervised as warmup_state
 from divsearch.models.supervised import Curriculum
 from divsearch.training import loop
 from divsearch.training.local import learner

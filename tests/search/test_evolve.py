@@ -13,8 +13,8 @@ import divsearch
 from divsearch import Candidate, Rejected
 from divsearch.clients.chat import ChatClient
 from divsearch.core.rollout import Rollout
-from divsearch.search.evolve.edits import apply_edits, read_edits
-from divsearch.search.evolve.island import Island
+from divsearch.search.edits import apply_edits, read_edits
+from divsearch.search.evolve import Island
 from tests.support.fixtures import json_lines
 from tests.support.servers import chat, for_samples, refusal
 

@@ -7,11 +7,11 @@ import pytest
 
 import divsearch
 from divsearch import Problem, UsageError
+from divsearch.data.folder import DataFolder
+from divsearch.data.parquet_layout import problems_hash, read_problems, write_problems
+from divsearch.data.sources.problems import Ids
+from divsearch.data.splits import first_problems, held_out
 from divsearch.registry.registry import Registry
-from divsearch.store.data_folder import DataFolder
-from divsearch.store.parquet_layout import problems_hash, read_problems, write_problems
-from divsearch.store.sources.ids import Ids
-from divsearch.store.splits import first_problems, held_out
 from divsearch_tasks.maze.task import MazeTask
 from tests.support.fixtures import BRIEF_STEPS, SMALL_MAZES, write_json_lines
 from tests.support.letters import Letters

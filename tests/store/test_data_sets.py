@@ -17,7 +17,7 @@ from huggingface_hub import constants
 
 import divsearch
 from divsearch import UsageError
-from divsearch.store.sources.files import RowFile
+from divsearch.data.sources.files import RowFile
 from tests.support.hub import serving_hub
 from tests.support.prepared import problems_in
 

@@ -20,9 +20,9 @@ import pytest
 
 import divsearch
 from divsearch import UsageError
-from divsearch.store import parquet_layout
-from divsearch.store.sources import json_values
-from divsearch.store.sources.files import RowFile
+from divsearch.data import parquet_layout
+from divsearch.data.sources import json_values
+from divsearch.data.sources.files import RowFile
 from tests.support.prepared import problems_in
 from tests.support.shared_data import shared_data
 

@@ -8,9 +8,9 @@ import pytest
 from PIL import Image
 
 import divsearch
-from divsearch.core import pictures
-from divsearch.core.pictures import decode, stored_picture
-from divsearch.store.likeness import likeness, resemble_any
+from divsearch.core import images as pictures
+from divsearch.core.images import decode, stored_picture
+from divsearch.data.images import likeness, resemble_any
 from tests.support.benchmarks import BASE64, PNG, STAR
 from tests.support.fixtures import write_json_lines
 from tests.support.hub import serving_hub

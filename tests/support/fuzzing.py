@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 from divsearch import JudgeCase, Reply, Task
-from divsearch.clients.judge.rubric import fenced, read_ratings
-from divsearch.core.stops import stop_position
+from divsearch.clients.rubric import fenced, read_ratings
+from divsearch.core.sampling import stop_position
 from divsearch.estimators.mupo import MUPO
 from divsearch.models.chat import OPENED
 from divsearch.rollouts.conventions import split_conventionally
-from divsearch.search.evolve import edits
+from divsearch.search import edits
 from divsearch_tasks import divsearch_tasks
 from divsearch_tasks.code.comparing import same_output, same_value
 from divsearch_tasks.code.tolerance import tolerance_in

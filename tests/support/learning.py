@@ -13,8 +13,8 @@ from divsearch.registry.settings import as_tree
 from divsearch.rollouts.collect import Attempts
 from divsearch.training.batches import split_updates
 from divsearch.training.estimation import with_advantages
+from divsearch.training.local.actor import Trainee
 from divsearch.training.local.learner import Learner
-from divsearch.training.local.trainee import Trainee
 from divsearch.training.plan import make_plan
 from tests.support.fixtures import FIRST_STEP
 from tests.support.tiny_models import stock_log_probs, tiny_model

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from divsearch.data.folder import DataFolder
 from divsearch.registry.plugin_files import gather_plugin_files, stored_plugin_files
 from divsearch.registry.registry import Registry
-from divsearch.store.data_folder import DataFolder
 
 
 def problems_in(path, split="test"):

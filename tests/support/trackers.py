@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from divsearch.core.extras import TRACKERS
+from divsearch.core.environment import TRACKERS
 
 NEEDS_TRACKERS = pytest.mark.skipif(
     any(extra.problem() for extra in TRACKERS.values()), reason="needs the trackers extra"

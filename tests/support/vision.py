@@ -14,8 +14,8 @@ from transformers.models.idefics3.image_processing_pil_idefics3 import Idefics3I
 
 import divsearch
 from divsearch.core.messages import ImagePart, Message, TextPart
+from divsearch.data.images import PictureStore
 from divsearch.models.starter.tokenizer import build_tokenizer
-from divsearch.store.picture_store import PictureStore
 from tests.support.tiny_models import END, SHAPE
 
 ARCHITECTURES = ["qwen2_vl", "qwen2_5_vl", "qwen3_vl", "idefics3"]

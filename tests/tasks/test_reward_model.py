@@ -12,8 +12,8 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModel, AutoTokenizer
 
 import divsearch
+from divsearch.data.folder import DataFolder
 from divsearch.registry.registry import Registry
-from divsearch.store.data_folder import DataFolder
 from divsearch_tasks.reward_model.dimensions import ARMORM_OUTPUTS, HELPSTEER, ULTRAFEEDBACK
 from divsearch_tasks.reward_model.task import RewardModelTask
 from tests.support.fixtures import BRIEF_STEPS, json_lines, write_json_lines

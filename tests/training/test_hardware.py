@@ -7,9 +7,8 @@ from pathlib import Path
 import pytest
 
 from divsearch.config.options import ClusterOptions
-from divsearch.core import extras
-from divsearch.training.choosing import choose_backend
-from divsearch.training.verl.sizing import size_cluster
+from divsearch.core import environment as extras
+from divsearch.training.hardware import choose_backend, size_cluster
 
 SUPPORTED = {"verl": "0.9.1", "vllm": "0.24.0"}
 

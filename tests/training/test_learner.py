@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from divsearch.config.options import TrainOptions
-from divsearch.training.local.loss import kl_estimate, policy_loss
+from divsearch.training.local.learner import kl_estimate, policy_loss
 from tests.support.learning import TEMPERATURE, drift, group, learn_once, rollout
 from tests.support.tiny_models import stock_log_probs, tiny_model
 

@@ -11,7 +11,7 @@ import yaml
 
 import divsearch
 from divsearch.config.recipe import SHIPPED, Recipe
-from divsearch.core.extras import VERL
+from divsearch.core.environment import VERL
 from divsearch.registry.registry import Registry
 from divsearch.registry.settings import flatten, section
 from tests.support.tiny_models import save_tiny_model

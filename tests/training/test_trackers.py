@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from divsearch.core.extras import TRACKERS
+from divsearch.core.environment import TRACKERS
 from tests.support.fixtures import BRIEF_STEPS, json_lines, sets
 from tests.support.runs import interrupt_at
 from tests.support.trackers import NEEDS_TRACKERS, OFFLINE, tensorboard_values

@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 import divsearch
 from divsearch.config.options import TrainOptions
 from divsearch.training.batches import batch_for
-from divsearch.training.local.trainee import Trainee
+from divsearch.training.local.actor import Trainee
 from tests.support.runs import history, interrupt_at, weights
 from tests.support.tiny_models import ACCELERATORS, save_tiny_model, tiny_model
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from divsearch.core.extras import VERL
+from divsearch.core.environment import VERL
 from tests.support.fixtures import json_lines
 from tests.support.runs import history
 

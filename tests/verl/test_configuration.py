@@ -115,8 +115,8 @@ def test_a_path_is_never_taken_for_an_interpolation(dry_run):
 
 
 def test_a_module_that_verl_cannot_import_is_not_passed_over():
-    from divsearch.training.verl.environment import ON_A_CPU
-    from divsearch.training.verl.process import driver_process
+    from divsearch.training.verl.launcher import driver_process
+    from divsearch.training.verl.processes import ON_A_CPU
 
     variables = ON_A_CPU | {"VERL_USE_EXTERNAL_MODULES": "no_such_platform"}
     with (

@@ -13,7 +13,7 @@ from divsearch.config.options import TrainOptions
 from divsearch.estimators.gdpo import GDPO
 from divsearch.estimators.grpo import GRPO
 from divsearch.models.policy import Policy
-from divsearch.training.local.loss import kl_estimate, policy_loss
+from divsearch.training.local.learner import kl_estimate, policy_loss
 from tests.estimators.plain import random_group
 from tests.support.fixtures import FIRST_STEP
 from tests.support.learning import drift, learn_once, rollout

@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from divsearch.training.verl.environment import A_PRIVATE_RAY, NO_TELEMETRY
+from divsearch.training.verl.processes import A_PRIVATE_RAY, NO_TELEMETRY
 from tests.support.fixtures import BRIEF_STEPS, sets
 from tests.support.kills import steps_logged
 from tests.verl.running import PATIENCE, STARTS_RAY, Program, on_verl

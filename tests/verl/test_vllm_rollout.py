@@ -8,7 +8,7 @@ import pytest
 
 import divsearch
 from divsearch.core.engine import Request
-from divsearch.core.extras import VLLM
+from divsearch.core.environment import VLLM
 from divsearch.core.messages import as_messages
 from divsearch.core.sampling import Sampling
 from divsearch.models.source import ModelSource

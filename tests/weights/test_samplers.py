@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import divsearch
-from divsearch.estimators.drawn_weights import SMALLEST_ALPHA
+from divsearch.estimators.base import SMALLEST_ALPHA
 from divsearch.weights.dirichlet import Dirichlet
 from divsearch.weights.fixed import Fixed
 from divsearch.weights.sobol import Sobol

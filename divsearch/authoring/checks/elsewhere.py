@@ -11,13 +11,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from divsearch.authoring.checks import embedders, engines, estimators, samplers, searches, tasks
 from divsearch.authoring.checks.contract import Skipped
-from divsearch.authoring.checks.kinds import CONTRACTS
 from divsearch.core.errors import describe
 from divsearch.core.plugin import Plugin
 from divsearch.core.seeds import content_hash
 from divsearch.registry.plugin_files import PluginFile
 from divsearch.registry.registry import Registry
+
+CONTRACTS = {
+    module.CONTRACT.kind.kind: module.CONTRACT
+    for module in (tasks, samplers, estimators, searches, embedders, engines)
+}
 
 
 def signature(plugin: Plugin) -> list[str | None]:

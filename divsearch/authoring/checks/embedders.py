@@ -2,11 +2,10 @@ from typing import Any
 
 import numpy as np
 
-from divsearch.authoring.checks.contract import Contract, Make, require
-from divsearch.authoring.checks.loading import loaded
+from divsearch.authoring.checks.contract import Contract, Make, loaded, require
 from divsearch.core.arrays import Floats
 from divsearch.core.embedder import Embedder
-from divsearch.core.normalise import unit_rows
+from divsearch.core.estimator import unit_rows
 
 TEXTS = ["Add the two sides, then halve: 21.", "", "Ünïcode 文字 🙂", "Guess and check. " * 50]
 

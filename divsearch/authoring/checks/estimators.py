@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from divsearch.authoring.checks import samples
+from divsearch.authoring.checks import contract
 from divsearch.authoring.checks.contract import Broken, Contract, Make, Skipped, require
 from divsearch.core.errors import UsageError
 from divsearch.core.estimator import Estimate, Estimator, Step
@@ -21,9 +21,9 @@ def _step(index: int) -> Step:
 
 def _problems(estimator: Estimator) -> Iterator[Problem]:
     """With those numbers of components that its options allow."""
-    for components in samples.COMPONENTS:
+    for components in contract.COMPONENTS:
         try:
-            estimator.check_problem(problem := samples.problem(components, str(components)))
+            estimator.check_problem(problem := contract.problem(components, str(components)))
         except UsageError:
             continue
         yield problem
@@ -32,11 +32,11 @@ def _problems(estimator: Estimator) -> Iterator[Problem]:
 def _groups(estimator: Estimator, index: int, size: int | None = None) -> dict[str, Group]:
     size = size or estimator.default_group_size
     groups = {
-        f"{case}, with d = {len(problem.components)}": samples.group(
+        f"{case}, with d = {len(problem.components)}": contract.group(
             case, problem, size, estimator.prompting(problem, _step(index)), index
         )
         for problem in _problems(estimator)
-        for case in samples.CASES
+        for case in contract.CASES
     }
     if not groups:
         raise Skipped("its options suit no problem of up to four components")

@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from divsearch.authoring.checks import samples
+from divsearch.authoring.checks import contract
 from divsearch.authoring.checks.contract import Contract, Make, Skipped, require
 from divsearch.core.arrays import Floats
 from divsearch.core.errors import UsageError
@@ -12,9 +12,9 @@ from divsearch.core.weight_sampler import WeightSampler
 
 def _draws(sampler: WeightSampler) -> list[tuple[int, Floats]]:
     draws = []
-    for components in samples.COMPONENTS:
+    for components in contract.COMPONENTS:
         try:
-            sampler.check_problem(samples.problem(components))
+            sampler.check_problem(contract.problem(components))
         except UsageError:
             continue
         for count, alpha in ((1, 1.0), (16, 0.05), (100, 5.0)):

@@ -3,12 +3,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from divsearch.authoring.checks import samples
+from divsearch.authoring.checks import contract
 from divsearch.authoring.checks.contract import Contract, Make, require
-from divsearch.core.adaptive_search import AdaptiveSearch, Call, Candidate
 from divsearch.core.group import Pool
 from divsearch.core.problem import Prompting
-from divsearch.core.search_strategy import Outcome, SearchStrategy
+from divsearch.core.search import AdaptiveSearch, Call, Candidate, Outcome, SearchStrategy
 from divsearch.core.seeds import derive_rng
 
 KS, ROUNDS = (1, 2, 4), 12
@@ -32,8 +31,8 @@ class _Brief:
 
 def _pools(strategy: SearchStrategy) -> Iterator[tuple[str, Pool]]:
     for answers in (1,) if isinstance(strategy, AdaptiveSearch) else (1, 3):
-        for case in samples.CASES:
-            yield case, samples.group(case, samples.problem(2), 4, Prompting(answers=answers))
+        for case in contract.CASES:
+            yield case, contract.group(case, contract.problem(2), 4, Prompting(answers=answers))
 
 
 def _calls(strategy: SearchStrategy) -> list[Call]:

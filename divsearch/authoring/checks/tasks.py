@@ -5,8 +5,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from divsearch.authoring.checks.contract import Broken, Contract, Make, Skipped, require
-from divsearch.authoring.checks.loading import loaded
+from divsearch.authoring.checks.contract import Broken, Contract, Make, Skipped, loaded, require
 from divsearch.core.errors import UsageError, describe
 from divsearch.core.messages import as_messages, as_text_chat
 from divsearch.core.problem import SPLITS, Problem, Prompting

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
     from divsearch.models.devices import Placement
     from divsearch.models.policy import Policy
+    from divsearch.models.shared_prompt.activations import Tape
     from divsearch.models.source import ModelSource
-    from divsearch.models.tape import Tape
 
 
 class LocalEngine(Engine):

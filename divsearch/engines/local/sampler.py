@@ -4,22 +4,84 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
+from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteriaList
 
 from divsearch.core.engine import OnReply, Request
 from divsearch.core.errors import UsageError
 from divsearch.core.rollout import Rollout
 from divsearch.core.sampling import Sampling
-from divsearch.engines.local.plain import generate_plainly
 from divsearch.engines.local.replies import Replies
-from divsearch.engines.local.shared import generate_recording, generate_sharing
 from divsearch.models.chat import Chat
-from divsearch.models.decoder import SharedDecoder
-from divsearch.models.graphed_decoder import GraphedDecoder
-from divsearch.models.memory import Memory
-from divsearch.models.policy import Policy
-from divsearch.models.tape import Tape
+from divsearch.models.policy import Memory, Policy
+from divsearch.models.shared_prompt.activations import Tape
+from divsearch.models.shared_prompt.decoder import GraphedDecoder, SharedDecoder
+from divsearch.models.vision.prompts import Sight
+
+
+def generate_sharing(decoder: SharedDecoder, replies: Replies) -> None:
+    replies.extend(decoder.start())
+    while not replies.finished:
+        rows = replies.open_rows
+        replies.extend(decoder.advance(rows, replies.last_tokens_R[rows]))
+
+
+def generate_recording(
+    decoder: SharedDecoder, replies: Replies, prompts: Sequence[Sequence[int]], tape: Tape
+) -> None:
+    with tape.recording(sum(map(len, prompts))) as places:
+        replies.extend(decoder.start())
+    ends = np.cumsum(list(map(len, prompts)))
+    for prompt, own in zip(prompts, np.split(places, ends[:-1]), strict=True):
+        tape.name(own, prompt)
+    fed: list[list[int]] = [[] for _ in decoder.rows]
+    while not replies.finished:
+        rows = replies.open_rows
+        with tape.recording(len(rows)) as places:
+            replies.extend(decoder.advance(rows, replies.last_tokens_R[rows]))
+        for row, place in zip(decoder.rows.tolist(), places.tolist(), strict=True):
+            fed[row].append(place)
+    for row, tokens in enumerate(replies.tokens()):
+        tape.name(
+            np.array(fed[row], dtype=np.int64), prompts[row * len(prompts) // len(fed)], tokens
+        )
+
+
+def generate_plainly(
+    model: Any, prompts: Sequence[Sequence[int]], replies: Replies, max_tokens: int
+) -> None:
+    """`generate` keeps the model's cache, whatever its kind, while `replies` picks each token."""
+    longest = max(map(len, prompts))
+    tokens_RL = torch.tensor([[0] * (longest - len(p)) + list(p) for p in prompts]).to(model.device)
+    real_RL = torch.tensor([[0] * (longest - len(p)) + [1] * len(p) for p in prompts])
+
+    def force_our_choice(_: Tensor, logits_RV: Tensor) -> Tensor:
+        if not replies.finished:  # Some devices let `generate` run a step past its stop.
+            replies.extend(logits_RV[replies.open_rows])
+        return torch.zeros_like(logits_RV).scatter_(1, replies.last_tokens_R[:, None], 1.0)
+
+    def all_finished(tokens: Tensor, _: Tensor, **__: Any) -> Tensor:
+        return torch.full((len(tokens),), replies.finished, device=tokens.device)
+
+    # A setting left unset would be inherited from the checkpoint, so its config steps aside.
+    own_config, model.generation_config = model.generation_config, GenerationConfig()
+    try:
+        model.generate(
+            input_ids=tokens_RL,
+            **Sight.of(prompts, model.device).plain_arguments(tokens_RL, model.config),
+            attention_mask=real_RL.to(model.device),
+            generation_config=GenerationConfig(
+                do_sample=False, max_new_tokens=max_tokens, use_cache=True, pad_token_id=0
+            ),
+            logits_processor=LogitsProcessorList([force_our_choice]),
+            stopping_criteria=StoppingCriteriaList([all_finished]),
+        )
+    finally:
+        model.generation_config = own_config
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from PIL.Image import Image
 from PIL.Image import new as new_image
 from torch import Tensor
 
-from divsearch.core.pictures import Size
+from divsearch.core.images import Size
 
 PROCESSOR_FILES = (
     "preprocessor_config.json",

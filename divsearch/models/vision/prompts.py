@@ -11,7 +11,7 @@ from torch import Tensor
 
 from divsearch.core.arrays import Ints
 from divsearch.core.errors import UsageError
-from divsearch.core.pictures import Size
+from divsearch.core.images import Size
 from divsearch.models.vision.families import Vision
 
 

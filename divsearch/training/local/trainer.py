@@ -1,23 +1,75 @@
-"""The backend in which one model, on one device, both samples and learns."""
+"""The local backend: one model that samples and learns, and its checkpoints as safetensors."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+from torch.optim import Optimizer
+
 from divsearch.core.console import say
+from divsearch.core.errors import as_fault
 from divsearch.core.estimator import Step
+from divsearch.engines.local.engine import LocalEngine
 from divsearch.models.devices import cpu_threads
+from divsearch.models.policy import Memory, Policy
+from divsearch.models.shared_prompt.activations import Tape
+from divsearch.models.source import ModelSource
 from divsearch.models.supervised import Imitation
-from divsearch.models.tape import Tape
 from divsearch.store.run_folder import RunFolder
 from divsearch.training.batches import Update
+from divsearch.training.checkpoints import unloadable
 from divsearch.training.format_warmup import Imitate
+from divsearch.training.local.actor import Trainee
 from divsearch.training.local.learner import Learner
-from divsearch.training.local.state_files import load_state, save_state
-from divsearch.training.local.trainee import Trainee
 from divsearch.training.loop import take_steps
 from divsearch.training.metrics import Metrics
 from divsearch.training.plan import Plan
+
+WEIGHTS, OPTIMISER = "weights.safetensors", "optimiser.safetensors"
+
+
+def save_state(folder: Path, parameters: Mapping[str, Tensor], optimiser: Optimizer) -> None:
+    moments = {
+        f"{name}/{kind}": value
+        for name, parameter in parameters.items()
+        for kind, value in optimiser.state[parameter].items()
+    }
+    for file, tensors in ((WEIGHTS, parameters), (OPTIMISER, moments)):
+        save_file({k: v.detach().contiguous() for k, v in tensors.items()}, folder / file)
+
+
+def load_state(folder: Path, parameters: Mapping[str, Tensor], optimiser: Optimizer) -> None:
+    """`parameters` are the trained ones, in the optimiser's order."""
+    try:
+        weights, moments = load_file(folder / WEIGHTS), load_file(folder / OPTIMISER)
+        with torch.no_grad():
+            for name, parameter in parameters.items():
+                parameter.copy_(weights[name])
+    except (OSError, SafetensorError, KeyError, RuntimeError) as error:
+        raise as_fault(error) or unloadable(folder, error) from error
+    positions = {name: position for position, name in enumerate(parameters)}
+    restored: dict[int, dict[str, Tensor]] = {}
+    for key, value in moments.items():
+        name, _, kind = key.rpartition("/")
+        restored.setdefault(positions[name], {})[kind] = value.clone()
+    optimiser.load_state_dict(optimiser.state_dict() | {"state": restored})
+
+
+class LocalStudent:
+    def __init__(
+        self, policy: Policy, source: ModelSource, engine: LocalEngine, micro_batch_tokens: int
+    ) -> None:
+        self._policy, self._micro_batch_tokens = policy, micro_batch_tokens
+        fitting = Memory.of(policy, policy.model.num_parameters()).sampling_tokens()
+        self.engine = engine.use(policy, source, fitting)
+
+    @contextmanager
+    def imitating(self) -> Iterator[Imitate]:
+        yield Imitation(self._policy, self._micro_batch_tokens).update
 
 
 class LocalTrainer:

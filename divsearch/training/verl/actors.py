@@ -10,7 +10,7 @@ from typing import Any, cast
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from divsearch.clients.judge import cache as judge_cache
+from divsearch.clients.judge import VARIABLE as VERDICTS
 from divsearch.core import secrets
 from divsearch.core.arrays import Floats
 from divsearch.core.embedder import Embedder
@@ -20,7 +20,7 @@ from divsearch.core.task import Rewards, Task
 from divsearch.registry.plugin_files import PluginFile
 from divsearch.registry.registry import Registry
 from divsearch.training.plan import Plan
-from divsearch.training.verl.failures import as_message, root_cause
+from divsearch.training.verl.processes import as_message, root_cause
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class _Remote:
 
     def __init__(self, plugin: Task | Embedder, plan: Plan, gpus: float) -> None:
         kind, spec = Task if isinstance(plugin, Task) else Embedder, plugin.spec()
-        names = [*_key_variables(spec), judge_cache.VARIABLE]
+        names = [*_key_variables(spec), VERDICTS]
         keys = {name: os.environ[name] for name in names if name in os.environ}
         keys |= secrets.held()
         # Without a GPU it stays on this node, beside the user's files and programs.

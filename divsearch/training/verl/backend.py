@@ -9,6 +9,7 @@ import numpy as np
 import ray
 import torch
 from omegaconf import OmegaConf
+from safetensors.torch import load_file
 from verl.checkpoint_engine import CheckpointEngineManager
 from verl.single_controller.ray import RayClassWithInitArgs, RayResourcePool, RayWorkerGroup
 from verl.utils import tensordict_utils
@@ -16,11 +17,11 @@ from verl.utils.config import omega_conf_to_dataclass
 from verl.workers.rollout.llm_server import LLMServerManager
 
 from divsearch.core.engine import Engine
-from divsearch.core.errors import UsageError
+from divsearch.core.errors import DivsearchError, UsageError, as_fault
 from divsearch.core.estimator import Step
-from divsearch.core.faults import as_fault
 from divsearch.core.rollout import Rollout
 from divsearch.core.seeds import derive_seed
+from divsearch.models.source import ModelSource, save_model
 from divsearch.models.token_groups import TokenGroup
 from divsearch.registry.settings import Tree, merge
 from divsearch.training.batches import Update
@@ -30,9 +31,32 @@ from divsearch.training.metrics import Metrics, check_finite, learning_metrics, 
 from divsearch.training.plan import Plan
 from divsearch.training.verl.batches import Rows
 from divsearch.training.verl.engine import ServerEngine
-from divsearch.training.verl.failures import root_cause
-from divsearch.training.verl.weights import export_model, model_settings
+from divsearch.training.verl.processes import root_cause
 from divsearch.training.verl.worker import Worker
+
+
+def model_settings(plan: Plan) -> Tree:
+    """Loads the model once, so that it downloads once and a broken one is refused by name."""
+    config = plan.source.load(torch.bfloat16).config.to_dict()
+    # veRL learns in training mode, where dropout would make the sampler and the trainer disagree.
+    dropouts = [key for key in config if "dropout" in key or key.endswith("pdrop")]
+    return {
+        "path": plan.source.locate(),
+        "override_config": {key: 0.0 for key in dropouts if isinstance(config[key], float)},
+    }
+
+
+def export_model(source: ModelSource, trained: Path, adapters: Any, folder: Path) -> None:
+    """veRL's own exporter rounds to bfloat16, and leaves LoRA's adapters beside the base model."""
+    model = source.load(torch.float32)
+    if adapters:
+        from peft import get_peft_model
+
+        model = get_peft_model(model, adapters)
+    if strays := model.load_state_dict(load_file(trained), strict=False).unexpected_keys:
+        raise DivsearchError(f"veRL trained {strays[0]}, which the model '{source.name}' lacks.")
+    trained.unlink()
+    save_model(model.merge_and_unload() if adapters else model, source.chat, folder)
 
 
 class VerlBackend:

@@ -14,7 +14,7 @@ from divsearch.config.options import ClusterOptions
 from divsearch.core.errors import UsageError, describe
 from divsearch.registry.settings import Tree, given, merge
 from divsearch.training.plan import Plan
-from divsearch.training.verl.environment import worker_variables
+from divsearch.training.verl.processes import worker_variables
 
 
 @contextmanager

@@ -18,8 +18,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from divsearch.core.console import relayed
-from divsearch.training.verl.failures import as_message
-from divsearch.training.verl.sessions import end_session
+from divsearch.training.verl.processes import as_message, end_session
 
 SECONDS_FOR_WORKERS_OUTPUT = 1
 

@@ -16,7 +16,7 @@ from divsearch.core.sampling import Sampling
 from divsearch.models.chat import NEVER, Chat
 from divsearch.models.source import ModelSource
 from divsearch.models.vision.prompts import PicturedPrompt
-from divsearch.training.verl.failures import root_cause
+from divsearch.training.verl.processes import root_cause
 from divsearch.training.verl.settings import ROLLOUT
 
 ATTEMPTS = 3

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from divsearch.config.tree import Arguments
-from divsearch.core.cache import cache_folder
+from divsearch.core.environment import cache_folder
 from divsearch.core.errors import UsageError, describe
 from divsearch.core.secrets import PLACEHOLDER, hide_in_fields
 from divsearch.core.seeds import content_hash

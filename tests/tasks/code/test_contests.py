@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from divsearch import Prompting
+from divsearch.data.folder import DataFolder
 from divsearch.registry.registry import Registry
-from divsearch.store.data_folder import DataFolder
 from divsearch_tasks.code import DeepCoderTask, LiveCodeBenchTask
 from divsearch_tasks.code.comparing import same_output
 from tests.support.fixtures import json_lines, write_json_lines

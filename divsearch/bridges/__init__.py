@@ -1,1 +1,0 @@
-"""Tasks and rewards for people who keep their own trainer."""

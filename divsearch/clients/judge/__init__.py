@@ -1,1 +1,0 @@
-"""A model behind an endpoint, as a grader."""

@@ -1,0 +1,1 @@
+"""Users' sources, and the prepared data that is made of them."""

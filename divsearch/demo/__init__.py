@@ -1,1 +1,0 @@
-"""`divsearch demo`: GRPO, VPO and MUPO from one starter, side by side."""

@@ -1,0 +1,221 @@
+"""Carrying out one planned evaluation, and writing its result."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from divsearch.config.identity import experiment_hash
+from divsearch.config.metrics import DIAGNOSE, GREEDY, INDEPENDENT, Metric
+from divsearch.core.console import say
+from divsearch.core.errors import DivsearchError
+from divsearch.core.messages import as_text_chat
+from divsearch.core.search import AdaptiveSearch
+from divsearch.data.parquet_layout import problems_hash
+from divsearch.evaluation.batches import Batch
+from divsearch.evaluation.benchmarks import (
+    by_category,
+    official_metrics,
+    unscored_means,
+    with_benchmark_scores,
+)
+from divsearch.evaluation.caching import HeldEngine, Job
+from divsearch.evaluation.failures import covering, first_failure, too_many_failed, with_failures
+from divsearch.evaluation.generation import Generation
+from divsearch.evaluation.measuring import (
+    Measured,
+    diagnose,
+    measure,
+    references,
+    search_values,
+    shortfall,
+    verdict,
+)
+from divsearch.evaluation.overlap import TrainedOn, find_overlap, without
+from divsearch.evaluation.plan import EvalPlan, describe_prompting
+from divsearch.evaluation.searching import flag_trouble, make_batches
+from divsearch.store.eval_folder import write_evaluation
+from divsearch.store.formats import FORMAT, versions
+from divsearch.store.model_folder import scoring_code, weights_fingerprint
+
+
+def describe_plan(plan: EvalPlan) -> dict[str, Any]:
+    """What was evaluated, and how."""
+    subject = plan.subject
+    config, model = (
+        (None, subject.stand_in) if subject.stand_in else (subject.config, subject.model)
+    )
+    generation = plan.replies if isinstance(plan.replies, Generation) else None
+    return {
+        "label": subject.label,
+        "model": model,
+        "fingerprint": weights_fingerprint(model),
+        "completions": subject.completions and str(subject.completions),
+        "run": config
+        and {
+            "method": config.method,
+            "seed": config.seed,
+            "steps": config.train["steps"],
+            "experiment": experiment_hash(config),
+        },
+        "task": plan.task.spec(),
+        "scoring_code": scoring_code(plan.task, plan.plugin_hashes),
+        "data": {
+            "path": str(plan.data.path),
+            "split": plan.eval.split,
+            "hash": problems_hash([question.problem for question in plan.questions]),
+        },
+        "answers": plan.questions[0].prompting.answers,
+        "prompting": describe_prompting(plan.method),
+        "n": plan.samples,
+        "seed": generation and plan.eval.seed,
+        "sampling": generation and generation.sampling.model_dump(mode="json"),
+        "max_tokens_from": generation and plan.max_tokens_from,
+        "engine": generation and generation.record(),
+        "search": {metric.name: metric.strategy.spec() for metric in plan.metrics},
+    }
+
+
+def run_evaluation(
+    plan: EvalPlan, folder: Path, job: Job, held: HeldEngine, trained: TrainedOn | None
+) -> tuple[dict[str, Any], DivsearchError | None]:
+    """The result, and the error to end on if too many rollouts failed for it to have figures."""
+    problems = [question.problem for question in plan.questions]
+    overlap = find_overlap(trained, plan.task, problems) if trained else None
+    batches = make_batches(plan, job, held=held)
+    source, main = next(iter(batches.items()))
+    described = (
+        diagnose(main.pools, plan.diagnostics, plan.embedder) if source == INDEPENDENT else {}
+    )
+    measured, figures = _measure_all(plan, batches, described, overlap, failures_solve=False)
+    at_best = None
+    if any(batch.counts()["failed"] for batch in batches.values()):
+        at_best, hoped = _measure_all(plan, batches, described, overlap, failures_solve=True)
+        figures = covering(figures, hoped)
+    others = {name: batch for name, batch in batches.items() if name != INDEPENDENT}
+    result = {
+        "format": FORMAT,
+        "problems": len(plan.questions),
+        **figures,
+        "official": official_metrics(plan.task, plan.metrics, measured),
+        "graded_by": plan.task.graded_by,
+        "counts": main.counts(),
+        "too_long": main.too_long,
+        "tokens": main.tokens,
+        "prompt_tokens": main.prompt_tokens,
+        "samples": source,
+        "searches": {name: _summary(name, batch, plan.metrics) for name, batch in others.items()},
+        "diagnosis": verdict(main.pools, measured) if DIAGNOSE in plan.diagnostics else None,
+        **references(plan.task, problems, plan.metrics),
+        "path": str(folder),
+        **describe_plan(plan),
+        "versions": versions(),
+    }
+    write_evaluation(
+        folder,
+        result,
+        samples=main.lines(),
+        problems=_problem_lines(plan, main, measured, at_best),
+        searches={name: batch.lines() for name, batch in others.items()},
+        unsolved=[pool.problem.id for pool in main.pools if not pool.solved_GM.any()],
+        predictions=_predictions(plan, batches.get(GREEDY, main)),
+    )
+    say(f"The result and its samples are in {folder}.")
+    for batch in batches.values():
+        flag_trouble(batch)
+    for batch in batches.values():
+        if reason := too_many_failed(batch.counts()):
+            return result, DivsearchError(
+                f"{folder} has no figures: {reason}. {first_failure(batch.attempts)}.",
+                "Fix the cause, and run the same command again. No reply is generated twice.",
+            )
+    return result, None
+
+
+def _measure_all(
+    plan: EvalPlan,
+    batches: Mapping[str, Batch],
+    diagnostics: Mapping[str, Measured],
+    overlap: Mapping[str, Any] | None,
+    *,
+    failures_solve: bool,
+) -> tuple[dict[str, Measured], dict[str, Any]]:
+    """Every metric, and the parts of `result.json` that hold intervals."""
+    source, main = next(iter(batches.items()))
+    pools_of = {
+        name: with_failures(batch.attempts, batch.pools, solved=failures_solve)
+        for name, batch in batches.items()
+    }
+    searched = measure(batches, pools_of, plan.metrics)
+    rest = unscored_means(pools_of[source]) | dict(diagnostics)
+    if reason := too_many_failed(main.counts()):
+        rest = dict.fromkeys(rest, Measured.undefined(reason))
+    measured = with_benchmark_scores(plan.task, pools_of, plan.metrics, searched) | rest
+    if overlap:
+        unseen = without(overlap["ids"], plan.task, pools_of, plan.metrics, searched)
+        overlap = {**overlap, "without": unseen}
+    return measured, {
+        "metrics": {name: each.figures for name, each in measured.items()},
+        "categories": by_category(pools_of[source], searched),
+        "overlap": overlap,
+    }
+
+
+def _summary(source: str, batch: Batch, metrics: Sequence[Metric]) -> dict[str, Any]:
+    """With, for an adaptive search, the means after each candidate."""
+    summary: dict[str, Any] = {"counts": batch.counts(), "tokens": batch.tokens}
+    last = max((metric for metric in metrics if metric.source == source), key=lambda m: m.k)
+    pools = with_failures(batch.attempts, batch.pools, solved=False)
+    is_defined = not (too_many_failed(batch.counts()) or shortfall(pools, last.k))
+    if isinstance(last.strategy, AdaptiveSearch) and is_defined:
+        ks = range(1, last.k + 1)
+        scores_PK, solved_PK = search_values(pools, last.strategy, ks)
+        summary["curve"] = {
+            "score": scores_PK.mean(axis=0).tolist(),
+            "solved": solved_PK.mean(axis=0).tolist(),
+            "tokens": [batch.tokens_for(k) for k in ks],
+        }
+    return summary
+
+
+def _predictions(plan: EvalPlan, batch: Batch) -> dict[str, list[dict[str, Any]]]:
+    """Each problem's first reply, under the name that VLMEvalKit gives its own sheet."""
+    if not plan.task.export_name:
+        return {}
+    rows = [
+        {**plan.task.export_row(own.question.problem), "prediction": text}
+        for own in batch.attempts
+        if (replies := [r for r in own.rollouts if not r.error])
+        if (text := plan.task.export_reply(own.question.problem, replies[0].reply)) is not None
+    ]
+    return {f"{plan.subject.label}_{plan.task.export_name}": rows}
+
+
+def _values_at(index: int, measured: Mapping[str, Measured]) -> dict[str, float | None]:
+    found = {name: each.values_P[index] for name, each in measured.items() if each.values_P.size}
+    return {name: None if np.isnan(value) else float(value) for name, value in found.items()}
+
+
+def _problem_lines(
+    plan: EvalPlan,
+    batch: Batch,
+    measured: Mapping[str, Measured],
+    at_best: Mapping[str, Measured] | None,
+) -> Iterator[dict[str, Any]]:
+    """All that `compare` and `report` need, so that neither opens the data or runs a task."""
+    extremes = {"values": measured} | ({"values_at_best": at_best} if at_best else {})
+    for index, (question, pool) in enumerate(zip(plan.questions, batch.pools, strict=True)):
+        problem = question.problem
+        answers = sorted({answer for own in pool.answers for answer in own if answer is not None})
+        pictures = {answer: plan.task.draw(problem, [answer]) for answer in answers}
+        yield {
+            "id": problem.id,
+            "family": problem.family,
+            "weights": dict(zip(problem.components, problem.weights_D.tolist(), strict=True)),
+            "hidden": problem.hidden_components,
+            **{key: _values_at(index, own) for key, own in extremes.items()},
+            "prompt": as_text_chat(question.messages(plan.task)),
+            "images": [{"path": image.path, "digest": image.digest} for image in problem.images],
+            "pictures": {answer: picture for answer, picture in pictures.items() if picture},
+        }

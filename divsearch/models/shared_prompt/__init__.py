@@ -1,0 +1,1 @@
+"""Computing a group's prompt once, in sampling and in training."""

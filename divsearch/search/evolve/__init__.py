@@ -1,1 +1,0 @@
-"""evolve@N: islands of elites, whose children a model writes."""

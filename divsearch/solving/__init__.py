@@ -1,1 +1,0 @@
-"""`divsearch solve`: answers to new problems, chosen without gold."""
