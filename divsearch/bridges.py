@@ -19,7 +19,7 @@ from divsearch.registry.plugin_files import gather_plugin_files, stored_plugin_f
 from divsearch.registry.registry import Registry
 from divsearch.registry.settings import as_tree, check_keys, section
 from divsearch.rollouts.collect import Question
-from divsearch.rollouts.fitting import check_pictures
+from divsearch.rollouts.fitting import check_images
 from divsearch.rollouts.scoring import check_rubric, score_rollouts
 
 WRONG_ANSWER = "0"
@@ -74,7 +74,7 @@ class Bridge:
                 "prompt": as_text_chat(messages),
                 "divsearch": [split, problem.id],
             }
-            if self._data.has_pictures:
+            if self._data.has_images:
                 row["prompt"] = [{"role": m.role, "content": _typed(m)} for m in messages]
                 row["images"] = [part.path for part in images_in(messages)]
             rows.append(row)
@@ -112,8 +112,8 @@ class Bridge:
                 "reward_model": {"style": "rule", "ground_truth": ""},
                 "extra_info": {"id": problem.id, "split": split, "index": index},
             }
-            | ({"images": [{"image": p.path} for p in images_in(messages)]} if pictured else {})
-            for pictured in [self._data.has_pictures]
+            | ({"images": [{"image": p.path} for p in images_in(messages)]} if image else {})
+            for image in [self._data.has_images]
             for index, (problem, messages) in enumerate(self._prompts(split))
         ]
         pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), path)
@@ -140,7 +140,7 @@ class Bridge:
         return self._splits[split]
 
     def _prompts(self, split: Split) -> list[tuple[Problem, Sequence[Message]]]:
-        check_pictures(problems := list(self._problems(split).values()))
+        check_images(problems := list(self._problems(split).values()))
         return [(p, Question(p, self._prompting).messages(self._task)) for p in problems]
 
     def _rollouts(self, problems: Sequence[Problem], said: Sequence[Rollout]) -> list[Rollout]:

@@ -73,11 +73,11 @@ def new_plugin(name: str, *, kinds: Sequence[str] = ()) -> dict[str, Any]:
         "parts": parts,
     }
     facts |= {"has": [part["module"] for part in parts], "interface": INTERFACE}
-    with building(folder) as draft:
+    with building(folder) as temporary:
         for template, path in files.items():
-            (draft / path).parent.mkdir(parents=True, exist_ok=True)
+            (temporary / path).parent.mkdir(parents=True, exist_ok=True)
             text = templates.get_template(f"{template}.jinja").render(facts)
-            (draft / path).write_text(text, encoding="utf-8")
+            (temporary / path).write_text(text, encoding="utf-8")
     say(f"The package is in {folder}. Next: pip install -e ./{folder}, and see its README.md.")
     return {"path": str(folder), "name": short, "kinds": wanted}
 

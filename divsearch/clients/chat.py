@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BaseModel, Field, field_validator
 from divsearch.clients.endpoint import Endpoint
 from divsearch.clients.failures import Failure
 from divsearch.core.endpoint_options import ChatOptions
-from divsearch.core.images import data_url, shown_picture
+from divsearch.core.images import data_url, shown_image
 from divsearch.core.limits import REPLY_CHARACTERS
 from divsearch.core.messages import (
     ImagePart,
@@ -148,7 +148,7 @@ def _chat(messages: Sequence[Message], sampling: Sampling) -> list[dict[str, Any
     def typed(part: TextPart | ImagePart) -> dict[str, Any]:
         if isinstance(part, TextPart):
             return {"type": "text", "text": part.text}
-        return {"type": "image_url", "image_url": {"url": data_url(shown_picture(part, sampling))}}
+        return {"type": "image_url", "image_url": {"url": data_url(shown_image(part, sampling))}}
 
     return [
         {"role": message.role, "content": list(map(typed, message.parts))}

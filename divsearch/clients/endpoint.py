@@ -139,7 +139,7 @@ class Endpoint:
         )
 
     def check(self, path: str, body: Body, schema: type[ReplyT]) -> ReplyT:
-        """The reply to a small request, or an error that says what to mend."""
+        """The reply to a small request, or an error that says what to fix."""
         reply = self._run(lambda session: session.send(path, body, schema, is_check=True))
         if isinstance(reply, Failure):
             raise reply.as_error(self.options)
@@ -164,7 +164,7 @@ class Endpoint:
     ) -> list[ReplyT | Failure]:
         """An outcome for each body, in order. `on_outcome` hears each at once, on another thread.
 
-        The `count` bodies are made only as they are sent, since pictures make them large.
+        The `count` bodies are made only as they are sent, since images make them large.
         When several fail in a row, `check` is sent. If that fails too, the rest are given up.
         """
         return self._run(

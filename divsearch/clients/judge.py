@@ -133,7 +133,7 @@ class Judge:
     ) -> list[dict[str, float] | NotScored]:
         """For each case, a reward from 0 to 1 for each name in `rubric`.
 
-        `scale` is for a task whose ratings have their own. The judge is shown no pictures.
+        `scale` is for a task whose ratings have their own. The judge is shown no images.
         """
         scale = scale or self.options.scale
         return self.ask(

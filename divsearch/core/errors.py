@@ -27,7 +27,7 @@ class DivsearchError(Exception):
 
 
 class UsageError(DivsearchError):
-    """The request cannot be met as given, and the user can mend it."""
+    """The request cannot be met as given, and the user can fix it."""
 
     exit_status = 2
 

@@ -1,4 +1,4 @@
-"""Decoding pictures, the same way wherever one is shown."""
+"""Decoding images, the same way wherever one is shown."""
 
 import base64
 import hashlib
@@ -9,26 +9,26 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from divsearch.core.errors import UsageError, describe
+from divsearch.core.limits import IMAGE_BYTES, IMAGE_PIXELS
 from divsearch.core.messages import ImagePart
 from divsearch.core.sampling import Sampling
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-MOST_BYTES, MOST_PIXELS = 64 << 20, 50_000_000
 # Pillow knows more, and hands some of them to other programs.
 FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF")
 
 Size = tuple[int, int]
 
 
-class BadPicture(ValueError):
-    """Its text goes on from the picture's name, as in `is not a picture`."""
+class BadImage(ValueError):
+    """Its text goes on from the image's name, as in `is not an image`."""
 
 
 def check_bytes(count: int) -> None:
-    if count > MOST_BYTES:
-        raise BadPicture(f"has {count:,} bytes, and the limit is {MOST_BYTES:,}")
+    if count > IMAGE_BYTES:
+        raise BadImage(f"has {count:,} bytes, and the limit is {IMAGE_BYTES:,}")
 
 
 def decode(content: bytes) -> tuple["Image", str]:
@@ -39,30 +39,30 @@ def decode(content: bytes) -> tuple["Image", str]:
     try:
         with warnings.catch_warnings(action="ignore"):
             opened = Image.open(io.BytesIO(content), formats=FORMATS)
-            if opened.width * opened.height > MOST_PIXELS:
+            if opened.width * opened.height > IMAGE_PIXELS:
                 raise Image.DecompressionBombError
-            picture = ImageOps.exif_transpose(opened)
+            image = ImageOps.exif_transpose(opened)
     except Image.DecompressionBombError as error:
-        raise BadPicture(f"has more than {MOST_PIXELS:,} pixels, which is the limit") from error
+        raise BadImage(f"has more than {IMAGE_PIXELS:,} pixels, which is the limit") from error
     except UnidentifiedImageError as error:
-        raise BadPicture(f"is not a picture of the kinds {', '.join(FORMATS)}") from error
+        raise BadImage(f"is not an image of the kinds {', '.join(FORMATS)}") from error
     except Exception as error:  # Each of Pillow's decoders has its own.
-        raise BadPicture(f"is damaged ({describe(error)})") from error
-    if picture.mode.startswith("I;16"):  # Conversion would clip these to 255.
-        picture = picture.convert("I").point(lambda level: level / 257)
-    if picture.has_transparency_data:
-        white = Image.new("RGBA", picture.size, "white")
-        picture = Image.alpha_composite(white, picture.convert("RGBA"))
+        raise BadImage(f"is damaged ({describe(error)})") from error
+    if image.mode.startswith("I;16"):  # Conversion would clip these to 255.
+        image = image.convert("I").point(lambda level: level / 257)
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
     kind = str(opened.format).replace("MPO", "JPEG")
-    return picture if picture.mode == "RGB" else picture.convert("RGB"), kind.lower()
+    return image if image.mode == "RGB" else image.convert("RGB"), kind.lower()
 
 
-def stored_picture(part: ImagePart) -> "Image":
+def stored_image(part: ImagePart) -> "Image":
     if not part.digest or not Path(part.path).is_file():
         raise unreadable(part, "there is no such file")
     try:
         with Path(part.path).open("rb") as file:
-            content = file.read(MOST_BYTES)
+            content = file.read(IMAGE_BYTES)
     except OSError as error:
         raise unreadable(part, describe(error)) from error
     if hashlib.sha256(content).hexdigest() != part.digest:
@@ -72,7 +72,7 @@ def stored_picture(part: ImagePart) -> "Image":
 
 def unreadable(part: ImagePart, reason: str) -> UsageError:
     return UsageError(
-        f"The prepared picture {part.path} cannot be used ({reason}).",
+        f"The prepared image {part.path} cannot be used ({reason}).",
         "Prepare the data again, with `divsearch preprocess --overwrite`.",
     )
 
@@ -90,13 +90,13 @@ def limited_size(part: ImagePart, sampling: Sampling) -> Size:
     return width, height
 
 
-def shown_picture(part: ImagePart, sampling: Sampling) -> "Image":
+def shown_image(part: ImagePart, sampling: Sampling) -> "Image":
     """As a model is given it."""
-    picture, size = stored_picture(part), limited_size(part, sampling)
-    return picture if picture.size == size else picture.resize(size)
+    image, size = stored_image(part), limited_size(part, sampling)
+    return image if image.size == size else image.resize(size)
 
 
-def data_url(picture: "Image", kind: str = "png") -> str:
+def data_url(image: "Image", kind: str = "png") -> str:
     file = io.BytesIO()
-    picture.save(file, kind)
+    image.save(file, kind)
     return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"

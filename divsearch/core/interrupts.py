@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def held_back() -> Iterator[None]:
+def deferring_interrupts() -> Iterator[None]:
     """`KeyboardInterrupt` comes once the block has ended, or at once on a second Ctrl-C."""
     received: list[int] = []
 

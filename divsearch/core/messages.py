@@ -23,8 +23,8 @@ class ImagePart:
     path: str = ""
     _: KW_ONLY
     content: bytes | None = field(default=None, repr=False)
-    """The bytes of a picture's file."""
-    # Preparing sets these. A missing picture's digest is empty, so that it is never sought again.
+    """The bytes of an image's file."""
+    # Preparing sets these. A missing image's digest is empty, so that it is never sought again.
     digest: str | None = None
     size: tuple[int, int] | None = None
     likeness: str | None = None
@@ -50,7 +50,7 @@ def images_in(messages: Sequence[Message]) -> list[ImagePart]:
 
 
 def as_text_chat(messages: Sequence[Message]) -> list[dict[str, str]]:
-    """The role-and-content form of veRL's parquet layout, with a mark for each picture."""
+    """The role-and-content form of veRL's parquet layout, with a mark for each image."""
     return [
         {
             "role": message.role,

@@ -33,7 +33,7 @@ class Problem:
     family: str | None = None
     """Problems of one family stay together in limits, hold-outs and intervals."""
     images: Sequence[ImagePart] = ()
-    """The pictures that a prompt may show."""
+    """The images that a prompt may show."""
     categories: Sequence[str] = ()
     """An evaluation reports each one's problems apart, too."""
     unscored: Sequence[str] = ()

@@ -44,7 +44,7 @@ class Upstream:
     other_layouts: Sequence[Mapping[str, Sequence[str]]] = ()
     """Like `files`, for other releases of the data. The first that finds a file is the one read."""
     picture_folders: Sequence[str] = ()
-    """Where else, beside a file of rows, its pictures' paths may start."""
+    """Where else, beside a file of rows, its images' paths may start."""
 
 
 @dataclass(frozen=True)
@@ -151,7 +151,7 @@ def _image(value: Any, field: str) -> ImagePart | None:
     if value is None or value != value:  # NaN is how pandas writes a blank.
         return None
     if not isinstance(value, str):
-        raise FieldError(field, f"is {value!r:.60}, which is neither a path nor a picture")
+        raise FieldError(field, f"is {value!r:.60}, which is neither a path nor an image")
     text = value.strip()
     if len(text) > LONGEST_NAME_LIKE and (encoded := BASE64.fullmatch(text)):
         try:

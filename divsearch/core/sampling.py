@@ -24,9 +24,9 @@ class Sampling(Options):
     chat_template_args: dict[str, Any] = Field(default_factory=dict)
     """Passed to the model's chat template, such as Qwen3's `enable_thinking`."""
     min_pixels: PositiveInt | None = None
-    """A picture with fewer is enlarged to this many, before the model's own resizing."""
+    """An image with fewer is enlarged to this many, before the model's own resizing."""
     max_pixels: PositiveInt | None = None
-    """A picture with more is shrunk to this many. SmolVLM takes no more tiles than they fill."""
+    """An image with more is shrunk to this many. SmolVLM takes no more tiles than they fill."""
 
     @model_validator(mode="after")
     def _limits_are_in_order(self) -> Self:

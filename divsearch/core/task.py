@@ -21,6 +21,8 @@ Rewards = Mapping[str, float]
 
 @dataclass(frozen=True)
 class Finding:
+    """One line of what `divsearch doctor` reports."""
+
     subject: str
     found: str
     fix: str | None = None
@@ -28,29 +30,27 @@ class Finding:
 
 
 class Task(Plugin):
-    """Write `prompt`, `score`, and `problems` or `read_row`. The rest is optional."""
+    """Write `problems` (or `read_row`), `prompt` and `score`. The rest is optional."""
 
     kind: ClassVar[str] = "task"
-    data_options: ClassVar[frozenset[str]] = frozenset()
-    """The options that shape the problems, and so cannot change after `preprocess`."""
-    calls_judge: ClassVar[bool] = False
-    """The scorer asks `Judge(self.judge)` itself. Otherwise the framework has a judge, if there is
-    one, rate the components that its rubric names."""
-    consults_judge: ClassVar[bool] = False
-    """The scorer asks any judge where its rules fall short. It needs no rubric."""
-    format_components: ClassVar[tuple[str, ...]] = ()
-    """Rewards that only help training. An evaluation's score leaves them out, and reports them."""
-    sees_reasoning: ClassVar[bool | None] = None
-    """`split_reply` is given `Reply.text`, reasoning and all, in place of the content. If unset,
-    that is so for a task whose module spells the `think` tag in a string."""
-    part_credit: ClassVar[str | None] = None
-    """A component from 0 to 1. Each search also reports its value for the answer chosen."""
-    mean_of_scores: ClassVar[tuple[str, ...]] = ()
-    """Those of `family_scores` whose mean is one more, named `mean`."""
-    official_score: ClassVar[str | None] = None
-    """The one of those, or `part_credit`, that a benchmark publishes in place of accuracy."""
-    export_name: ClassVar[str | None] = None
-    """VLMEvalKit's name for the data. With it, `eval` writes a sheet of `export_row`s."""
+
+    # --- The three that every task needs.
+
+    def problems(self, split: Split) -> Iterable[Problem]:
+        """The task's own problems. Without validation ones, some are held out of train."""
+        raise UsageError(
+            f"The task '{self.name}' has no problems of its own.", "Name a file with --source."
+        )
+
+    @abstractmethod
+    def prompt(self, problem: Problem, prompting: Prompting) -> str | Sequence[Message]:
+        """The wording that asks for `prompting.answers` answers."""
+
+    @abstractmethod
+    def score(self, problem: Problem, answer: str) -> Rewards:
+        """A value for each of the problem's components. Raise only if the grader itself fails."""
+
+    # --- Options that every task has.
 
     weights: tuple[float, ...] | None = None
     """w*, one weight for each reward component, in place of every problem's own."""
@@ -65,34 +65,10 @@ class Task(Plugin):
         unset = [key for key in ("judge", "system_prompt", "answer_tag") if not getattr(self, key)]
         return {key: value for key, value in super().spec().items() if key not in unset}
 
-    @property
-    def graded_by(self) -> str:
-        """For a result to say."""
-        return "judge" if self.judge else "rules"
+    # --- Reading rows, in place of `problems`.
 
-    @classmethod
-    def diagnose(cls) -> Sequence[Finding]:
-        """For `divsearch doctor`: whether this machine has what the scorer needs."""
-        return ()
-
-    def load(self, *, trust_code: bool = False) -> None:
-        """Readies the scorer where it will run, so that a lack is refused before any long work."""
-
-    def problems(self, split: Split) -> Iterable[Problem]:
-        """The task's own problems. Without validation ones, some are held out of train."""
-        raise UsageError(
-            f"The task '{self.name}' has no problems of its own.", "Name a file with --source."
-        )
-
-    def upstream(self) -> Upstream | None:
-        """The published data set whose rows `read_row` reads."""
-        return None
-
-    def columns(self) -> Sequence[str]:
-        """The fields that a row must have. They are found in any letter case, and show which row
-        of a table is its header. Without them it is the first, and its names are lower-cased.
-        """
-        return ()
+    data_options: ClassVar[frozenset[str]] = frozenset()
+    """The options that shape the problems, and so cannot change after `preprocess`."""
 
     def read_row(self, row: Mapping[str, Any], problem_id: str) -> Problem | LeftOut:
         """The problem in one row of a source or of a bare veRL folder. See `row_field`."""
@@ -101,15 +77,15 @@ class Task(Plugin):
             f"Run `divsearch preprocess {self.name}` without --source.",
         )
 
-    def question_columns(self) -> Sequence[str]:
-        """`columns`, for `read_question`."""
-        return self.columns()
-
-    def read_question(self, row: Mapping[str, Any], problem_id: str) -> Problem | LeftOut:
-        """For `solve`: the problem in a row that may lack gold. Give it `visible=()` if nothing
-        can be scored without that, and the scorer is never called.
+    def columns(self) -> Sequence[str]:
+        """The fields that a row must have. They are found in any letter case, and show which row
+        of a table is its header. Without them it is the first, and its names are lower-cased.
         """
-        return self.read_row(row, problem_id)
+        return ()
+
+    def upstream(self) -> Upstream | None:
+        """The published data set whose rows `read_row` reads."""
+        return None
 
     def carve(
         self, parts: Mapping[str, Sequence[Problem]], *, is_upstream: bool
@@ -122,19 +98,21 @@ class Task(Plugin):
         """
         return parts
 
-    def for_training(self, problem: Problem) -> Problem:
-        """A cheaper form of a problem to train on. Validation and `eval` use the whole one."""
-        return problem
+    def read_question(self, row: Mapping[str, Any], problem_id: str) -> Problem | LeftOut:
+        """For `solve`: the problem in a row that may lack gold. Give it `visible=()` if nothing
+        can be scored without that, and the scorer is never called.
+        """
+        return self.read_row(row, problem_id)
 
-    def for_evaluation(self, problem: Problem) -> Problem:
-        """The problem without weight on `format_components`, unless nothing else has any."""
-        unscored = tuple(name for name in self.format_components if name in problem.components)
-        scored = replace(problem, unscored=unscored) if unscored else problem
-        return scored if scored.weights_D.any() else problem
+    def question_columns(self) -> Sequence[str]:
+        """`columns`, for `read_question`."""
+        return self.columns()
 
-    @abstractmethod
-    def prompt(self, problem: Problem, prompting: Prompting) -> str | Sequence[Message]:
-        """The wording that asks for `prompting.answers` answers."""
+    # --- The form of a reply.
+
+    sees_reasoning: ClassVar[bool | None] = None
+    """`split_reply` is given `Reply.text`, reasoning and all, in place of the content. If unset,
+    that is so for a task whose module spells the `think` tag in a string."""
 
     def answer_tags(self, answers: int) -> list[str]:
         """The tag around each answer of a reply."""
@@ -146,10 +124,6 @@ class Task(Plugin):
         if answers == 1:
             return f"Give your answer inside {slots}."
         return f"Give {answers} different answers, one inside each of {slots}."
-
-    def component_meanings(self, problem: Problem) -> Mapping[str, str]:
-        """A few words on each reward component, for a prompt that states their weights."""
-        return {}
 
     def format_reply(self, answers: Sequence[str]) -> str:
         """The reply that `split_reply` reads as `answers`."""
@@ -164,9 +138,26 @@ class Task(Plugin):
         said = Reply.of(reply)
         return [next(said.tagged(t, strip=True), None) or None for t in self.answer_tags(answers)]
 
-    @abstractmethod
-    def score(self, problem: Problem, answer: str) -> Rewards:
-        """A value for each of the problem's components. Raise only if the grader itself fails."""
+    def canonical(self, problem: Problem, answer: str) -> str | None:
+        """Text that is equal for answers which count as the same. None makes it unparsed."""
+        return " ".join(answer.split())
+
+    def component_meanings(self, problem: Problem) -> Mapping[str, str]:
+        """A few words on each reward component, for a prompt that states their weights."""
+        return {}
+
+    # --- Scoring.
+
+    calls_judge: ClassVar[bool] = False
+    """The scorer asks `Judge(self.judge)` itself. Otherwise the framework has a judge, if there is
+    one, rate the components that its rubric names."""
+    consults_judge: ClassVar[bool] = False
+    """The scorer asks any judge where its rules fall short. It needs no rubric."""
+    format_components: ClassVar[tuple[str, ...]] = ()
+    """Rewards that only help training. An evaluation's score leaves them out, and reports them."""
+
+    def load(self, *, trust_code: bool = False) -> None:
+        """Readies the scorer where it will run, so that a lack is refused before any long work."""
 
     def score_batch(self, items: Sequence[tuple[Problem, str]]) -> Sequence[Rewards | Exception]:
         """The only scorer that the framework calls. An exception marks an item as not graded."""
@@ -189,13 +180,30 @@ class Task(Plugin):
         return type(self).solved is not Task.solved
 
     @property
-    def visibility_hint(self) -> str | None:
-        """For a search that may see no component: how the user can show it some, as a clause."""
-        return None
+    def graded_by(self) -> str:
+        """For a result to say."""
+        return "judge" if self.judge else "rules"
 
-    def canonical(self, problem: Problem, answer: str) -> str | None:
-        """Text that is equal for answers which count as the same. None makes it unparsed."""
-        return " ".join(answer.split())
+    def for_training(self, problem: Problem) -> Problem:
+        """A cheaper form of a problem to train on. Validation and `eval` use the whole one."""
+        return problem
+
+    def for_evaluation(self, problem: Problem) -> Problem:
+        """The problem without weight on `format_components`, unless nothing else has any."""
+        unscored = tuple(name for name in self.format_components if name in problem.components)
+        scored = replace(problem, unscored=unscored) if unscored else problem
+        return scored if scored.weights_D.any() else problem
+
+    # --- A benchmark's scores.
+
+    part_credit: ClassVar[str | None] = None
+    """A component from 0 to 1. Each search also reports its value for the answer chosen."""
+    mean_of_scores: ClassVar[tuple[str, ...]] = ()
+    """Those of `family_scores` whose mean is one more, named `mean`."""
+    official_score: ClassVar[str | None] = None
+    """The one of those, or `part_credit`, that a benchmark publishes in place of accuracy."""
+    export_name: ClassVar[str | None] = None
+    """VLMEvalKit's name for the data. With it, `eval` writes a sheet of `export_row`s."""
 
     def family_scores(
         self, family: Sequence[Problem], chances: Sequence[float]
@@ -207,31 +215,19 @@ class Task(Plugin):
         """
         return {}
 
-    def statement(self, problem: Problem) -> str | None:
-        """The words that would be the same in another data set, for the overlap check."""
-        return question if isinstance(question := problem.data.get("question"), str) else None
+    def export_row(self, problem: Problem) -> Mapping[str, Any]:
+        """The columns that VLMEvalKit needs beside a prediction."""
+        return {}
 
     def export_reply(self, problem: Problem, reply: str) -> str | None:
         """The sheet's `prediction`, or None for a problem that VLMEvalKit's copy lacks."""
         return reply
 
-    def export_row(self, problem: Problem) -> Mapping[str, Any]:
-        """The columns that VLMEvalKit needs beside a prediction."""
-        return {}
+    def statement(self, problem: Problem) -> str | None:
+        """The words that would be the same in another data set, for the overlap check."""
+        return question if isinstance(question := problem.data.get("question"), str) else None
 
-    def reference_answer(self, problem: Problem) -> str | None:
-        """For `plugins check`: a right answer. By default the gold, if that is text or a number."""
-        return str(problem.gold) if isinstance(problem.gold, str | int | float) else None
-
-    def example_rows(self) -> Sequence[Mapping[str, Any]]:
-        """For `plugins check`, on a task that reads rows: a few that need no download."""
-        return ()
-
-    def feedback(self, problem: Problem, answer: str) -> str | None:
-        """For `evolve`: why an answer scored as it did. This enters a prompt, so it must draw on
-        nothing but what the visible components do.
-        """
-        return None
+    # --- Teaching the starter.
 
     def demonstration(
         self, problem: Problem, prompting: Prompting, rng: np.random.Generator
@@ -243,6 +239,19 @@ class Task(Plugin):
         """The strings that the starter reads as one token each. If empty, its commonest words."""
         return ()
 
+    # --- Search, and what its results are shown beside.
+
+    def feedback(self, problem: Problem, answer: str) -> str | None:
+        """For `evolve`: why an answer scored as it did. This enters a prompt, so it must draw on
+        nothing but what the visible components do.
+        """
+        return None
+
+    @property
+    def visibility_hint(self) -> str | None:
+        """For a search that may see no component: how the user can show it some, as a clause."""
+        return None
+
     def baseline(self, problem: Problem, rng: np.random.Generator) -> str | None:
         """One answer from a policy that needs no model, to show results beside."""
         return None
@@ -252,5 +261,20 @@ class Task(Plugin):
         return None
 
     def draw(self, problem: Problem, answers: Sequence[str]) -> str | None:
-        """A picture of canonical answers, as plain text for a fixed-width font."""
+        """A drawing of canonical answers, as plain text for a fixed-width font."""
         return None
+
+    # --- For `doctor` and `plugins check`.
+
+    @classmethod
+    def diagnose(cls) -> Sequence[Finding]:
+        """For `divsearch doctor`: whether this machine has what the scorer needs."""
+        return ()
+
+    def reference_answer(self, problem: Problem) -> str | None:
+        """For `plugins check`: a right answer. By default the gold, if that is text or a number."""
+        return str(problem.gold) if isinstance(problem.gold, str | int | float) else None
+
+    def example_rows(self) -> Sequence[Mapping[str, Any]]:
+        """For `plugins check`, on a task that reads rows: a few that need no download."""
+        return ()

@@ -37,7 +37,7 @@ class Manifest(Record):
     left_out: dict[str, int] = Field(default_factory=dict)
     """How many of the source's rows were dropped on purpose, for each reason."""
     lacking_pictures: int = 0
-    """How many problems name a picture that was not found."""
+    """How many problems name an image that was not found."""
     versions: dict[str, str]
 
 
@@ -86,7 +86,7 @@ class DataFolder:
         return DataFolder.open(found[0])
 
     @property
-    def has_pictures(self) -> bool:
+    def has_images(self) -> bool:
         import pyarrow.parquet
 
         return "images" in pyarrow.parquet.read_schema(_split_files(self.path)[0]).names

@@ -39,7 +39,7 @@ def problem_fields(problem: Problem) -> dict[str, Any]:
 
 
 def problem_from(fields: Mapping[str, Any], images: Path) -> Problem:
-    """The reverse of `problem_fields`, given the folder of pictures."""
+    """The reverse of `problem_fields`, given the folder of images."""
     parts = tuple(stored_image(each, images) for each in fields.get("images", ()))
     return Problem(**{**fields, "images": parts})
 
@@ -51,7 +51,7 @@ def problems_hash(problems: Sequence[Problem]) -> str:
 
 
 def write_problems(
-    path: Path, problems: Iterable[Problem], task: Task, split: Split, *, pictured: bool = False
+    path: Path, problems: Iterable[Problem], task: Task, split: Split, *, has_images: bool = False
 ) -> None:
     import pyarrow
     import pyarrow.parquet
@@ -61,7 +61,7 @@ def write_problems(
         {
             "data_source": text,
             "prompt": pyarrow.list_(record({"role": text, "content": text})),
-            **({"images": pyarrow.list_(record({"image": text}))} if pictured else {}),
+            **({"images": pyarrow.list_(record({"image": text}))} if has_images else {}),
             "ability": text,
             "reward_model": record({"style": text, "ground_truth": text}),
             "extra_info": record(
@@ -96,7 +96,7 @@ def _as_row(problem: Problem, task: Task, split: Split, index: int) -> Row:
     messages = as_messages(task.prompt(problem, Prompting()))
     if any(part not in problem.images for part in images_in(messages)):
         raise DivsearchError(
-            f"The task '{task.name}' shows problem '{problem.id}' with an unprepared picture.",
+            f"The task '{task.name}' shows problem '{problem.id}' with an unprepared image.",
             "Give it to the Problem as one of `images`, and show those.",
         )
     return {

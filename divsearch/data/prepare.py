@@ -16,9 +16,9 @@ from divsearch.data.folder import MANIFEST, Manifest, with_task_weights
 from divsearch.data.parquet_layout import write_problems
 from divsearch.data.sources.finding import Source, find_source, local_path
 from divsearch.data.sources.layouts import Wanted
-from divsearch.data.sources.problems import Pictures, read_part, report_left_out
+from divsearch.data.sources.problems import Images, read_part, report_left_out
 from divsearch.data.splits import check_unique_ids, held_for_validation, held_out
-from divsearch.data.staging import Spool, Spooled, move_pictures, staging_pictures, with_pictures
+from divsearch.data.staging import Spool, Spooled, move_images, staging_images, with_images
 from divsearch.registry.plugin_files import copy_plugin_files, gather_plugin_files
 from divsearch.registry.registry import Registry
 from divsearch.registry.settings import as_tree, check_keys, given, section
@@ -70,14 +70,14 @@ def _prepare(
 ) -> Manifest:
     left_out: Counter[str] = Counter()
     with (
-        staging_pictures(folder, found.on_hub if found else None, task.upstream()) as pictures,
-        Spool(folder.resolve().parent, pictures.store.folder) as spool,
+        staging_images(folder, found.on_hub if found else None, task.upstream()) as images,
+        Spool(folder.resolve().parent, images.store.folder) as spool,
     ):
         if found is None:
-            own = {name: with_pictures(task.problems(name), pictures) for name in wanted.splits}
+            own = {name: with_images(task.problems(name), images) for name in wanted.splits}
             splits = {name: spool.keep(problems) for name, problems in own.items()}
         else:
-            carved = _carve(found, task, spool, left_out, pictures)
+            carved = _carve(found, task, spool, left_out, images)
             splits = {name: carved[name] for name in wanted.splits if name in carved}
         report_left_out(left_out)
         splits = {name: problems for name, problems in splits.items() if problems}
@@ -99,16 +99,18 @@ def _prepare(
             left_out=left_out,
             versions=versions(),
         )
-        pictured = pictures.store.folder.exists() or bool(pictures.store.missing)
-        with building(folder, ownership.DATA) as draft:
+        has_images = images.store.folder.exists() or bool(images.store.missing)
+        with building(folder, ownership.DATA) as temporary:
             for name, problems in splits.items():
                 fitting = _fitting(problems, task)
-                write_problems(draft / f"{name}.parquet", fitting, task, name, pictured=pictured)
-            if pictured:
-                lacking = move_pictures(chain(*splits.values()), pictures.store, draft)
+                write_problems(
+                    temporary / f"{name}.parquet", fitting, task, name, has_images=has_images
+                )
+            if has_images:
+                lacking = move_images(chain(*splits.values()), images.store, temporary)
                 manifest = manifest.model_copy(update={"lacking_pictures": lacking})
-            copy_plugin_files(registry.files, draft)
-            (draft / MANIFEST).write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
+            copy_plugin_files(registry.files, temporary)
+            (temporary / MANIFEST).write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
     return manifest
 
 
@@ -146,10 +148,10 @@ def _wanted(
 
 
 def _carve(
-    source: Source, task: Task, spool: Spool, left_out: Counter[str], pictures: Pictures
+    source: Source, task: Task, spool: Spool, left_out: Counter[str], images: Images
 ) -> Splits:
     parts = {
-        part: spool.keep(read_part(files, task, left_out, pictures=pictures))
+        part: spool.keep(read_part(files, task, left_out, images=images))
         for part, files in source.parts.items()
     }
     rows = sum(map(len, parts.values())) + left_out.total()

@@ -18,12 +18,12 @@ from divsearch.core.console import warn
 from divsearch.core.errors import UsageError
 from divsearch.core.problem import Problem
 from divsearch.core.reading import Upstream
-from divsearch.data.images import IMAGES, PictureStore
+from divsearch.data.images import IMAGES, ImageStore
 from divsearch.data.parquet_layout import problem_fields, problem_from
-from divsearch.data.sources.image_files import Fetchers, PictureFiles
-from divsearch.data.sources.problems import Pictures
+from divsearch.data.sources.image_files import Fetchers, ImageFiles
+from divsearch.data.sources.problems import Images
 from divsearch.data.splits import holdout_rank
-from divsearch.store.atomic import draft_beside
+from divsearch.store.atomic import temporary_beside
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,24 +78,24 @@ def _line(problem: Problem) -> bytes:
 
 
 @contextmanager
-def staging_pictures(
+def staging_images(
     data: Path, on_hub: Fetchers | None, upstream: Upstream | None
-) -> Iterator[Pictures]:
-    store = PictureStore(draft_beside(data.resolve()))
+) -> Iterator[Images]:
+    store = ImageStore(temporary_beside(data.resolve()))
     try:
-        with PictureFiles(on_hub, upstream.picture_folders if upstream else ()) as files:
-            yield Pictures(files, store)
+        with ImageFiles(on_hub, upstream.picture_folders if upstream else ()) as files:
+            yield Images(files, store)
     finally:
         shutil.rmtree(store.folder, ignore_errors=True)
 
 
-def with_pictures(problems: Iterable[Problem], pictures: Pictures) -> Iterator[Problem]:
+def with_images(problems: Iterable[Problem], images: Images) -> Iterator[Problem]:
     """For a task's own problems, whose paths start from the current folder."""
-    find = partial(pictures.files.read, Path("problems"))
-    return (pictures.store.adopt(each, find, f"Problem '{each.id}'") for each in problems)
+    find = partial(images.files.read, Path("problems"))
+    return (images.store.adopt(each, find, f"Problem '{each.id}'") for each in problems)
 
 
-def move_pictures(problems: Iterable[Problem], store: PictureStore, folder: Path) -> int:
+def move_images(problems: Iterable[Problem], store: ImageStore, folder: Path) -> int:
     """Into a data folder. Returns how many of the problems lack one, and warns of them."""
     lacking, first = 0, None
     for problem in problems:
@@ -108,7 +108,7 @@ def move_pictures(problems: Iterable[Problem], store: PictureStore, folder: Path
     if first is not None:
         what = f"names {first!r:.200}" if first else "has none"
         warn(
-            f"{lacking:,} problems lack a picture. The first is {store.missing[first]}, which "
+            f"{lacking:,} problems lack an image. The first is {store.missing[first]}, which "
             f"{what}. Stored completions can be scored, but no model can be asked these."
         )
     return lacking

@@ -1,4 +1,4 @@
-"""What is installed and present, and how to mend what is not."""
+"""What is installed and present, and how to fix what is not."""
 
 import os
 import platform
@@ -64,7 +64,7 @@ def _plugins(registry: Registry) -> list[Finding]:
         Finding(
             f"plugin {aside.name}",
             f"set aside ({aside.error})",
-            f"Mend or uninstall {aside.package}.",
+            f"Fix or uninstall {aside.package}.",
         )
         for aside in registry.set_aside
     ]

@@ -28,7 +28,7 @@ MOST_REWARDS_SHOWN = 12
 
 
 @dataclass(frozen=True)
-class Birth:
+class Child:
     """A candidate before it is scored."""
 
     call: int
@@ -64,7 +64,7 @@ class TaskBrief:
 
 
 class Lineage:
-    """A round is `requests`, then `births` from their replies, then `settle` with the scores."""
+    """A round is `requests`, then `children` from their replies, then `settle` with the scores."""
 
     def __init__(
         self, strategy: AdaptiveSearch, task: Task, question: Question, budget: int, seed: int
@@ -109,22 +109,22 @@ class Lineage:
             requests.append(Request(messages, [seed]))
         return requests
 
-    def births(self, replies: Sequence[Rollout]) -> list[Birth]:
-        births, room, size = [], self._budget - self.made, self._brief.answers
+    def children(self, replies: Sequence[Rollout]) -> list[Child]:
+        children, room, size = [], self._budget - self.made, self._brief.answers
         for place, (call, reply) in enumerate(zip(self._calls, replies, strict=True)):
             record = {"round": self._rounds + 1, **call.notes, "parents": list(call.parents)}
             if reply.error:
-                births.append(Birth(place, reply, None, record))
+                children.append(Child(place, reply, None, record))
                 continue
-            children = [*(call.read or self._brief.read)(reply.reply), *[None] * size]
-            for child in children[: min(size, room)]:
+            read = [*(call.read or self._brief.read)(reply.reply), *[None] * size]
+            for child in read[: min(size, room)]:
                 answer, verdict = self._screen(child)
-                births.append(Birth(place, reply, answer, record | verdict))
+                children.append(Child(place, reply, answer, record | verdict))
                 # The first child bears the call's cost.
                 free = None if reply.token_count is None else 0
                 reply = replace(reply, tokens=None, reported_tokens=free, reported_prompt_tokens=0)
                 room -= 1
-        return births
+        return children
 
     def _screen(self, child: str | Rejected | None) -> tuple[str | None, dict[str, Any]]:
         if isinstance(child, Rejected):
@@ -136,24 +136,24 @@ class Lineage:
         self._seen.add(form)
         return child, {"answer": child}
 
-    def settle(self, births: Sequence[Birth], rollouts: Sequence[Rollout]) -> None:
-        broods: list[list[Candidate]] = [[] for _ in self._proposed]
+    def settle(self, children: Sequence[Child], rollouts: Sequence[Rollout]) -> None:
+        by_call: list[list[Candidate]] = [[] for _ in self._proposed]
         before = self.made
-        for birth, rollout in zip(births, rollouts, strict=True):
+        for child, rollout in zip(children, rollouts, strict=True):
             number = None if rollout.failed else self.made
             line = sample_line(self.question.problem, len(self.lines), rollout, None)
-            self.lines.append(line | {"candidate": number} | birth.record)
+            self.lines.append(line | {"candidate": number} | child.record)
             self._rollouts.append(rollout)
             if rollout.failed:  # It uses none of the budget, and may be made again.
                 self._seen -= set(rollout.answers)
                 continue
-            if birth.answer is not None:
-                broods[birth.call].append(self._candidate(birth.answer, rollout))
+            if child.answer is not None:
+                by_call[child.call].append(self._candidate(child.answer, rollout))
             self.made += 1
         self._rounds += 1
         self._failed_rounds = 0 if self.made > before else self._failed_rounds + 1
         if self.is_open:
-            self._proposed = self._exploration.send(broods)
+            self._proposed = self._exploration.send(by_call)
 
     def _candidate(self, answer: str, rollout: Rollout) -> Candidate:
         problem, rewards_D, oracle = (
@@ -201,15 +201,15 @@ def _take_round(
             "Check the server and its log. The same command then goes on from here.",
         )
     in_turn = iter(replies)
-    births = [
-        lineage.births(list(islice(in_turn, len(own))))
+    children = [
+        lineage.children(list(islice(in_turn, len(own))))
         for lineage, own in zip(lineages, requests, strict=True)
     ]
     candidates = [
-        (lineage.question.problem, birth.reply, [birth.answer])
-        for lineage, own in zip(lineages, births, strict=True)
-        for birth in own
+        (lineage.question.problem, child.reply, [child.answer])
+        for lineage, own in zip(lineages, children, strict=True)
+        for child in own
     ]
     rollouts = iter(score_answers(task, candidates))
-    for lineage, own in zip(lineages, births, strict=True):
+    for lineage, own in zip(lineages, children, strict=True):
         lineage.settle(own, list(islice(rollouts, len(own))))

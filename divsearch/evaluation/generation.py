@@ -17,7 +17,7 @@ from divsearch.core.sampling import Sampling
 from divsearch.data.folder import DataFolder
 from divsearch.evaluation.subjects import Subject
 from divsearch.rollouts.collect import Question
-from divsearch.rollouts.fitting import check_pictures, default_max_tokens, fit_sampling
+from divsearch.rollouts.fitting import check_images, default_max_tokens, fit_sampling
 from divsearch.store.model_folder import (
     folder_fingerprint,
     is_named_after,
@@ -82,7 +82,7 @@ def plan_generation(
     assert name is not None
     answers = questions[0][0].prompting.answers
     if engine.is_remote:
-        check_pictures([own[0].problem for own in questions])
+        check_images([own[0].problem for own in questions])
         limit = sampling.max_tokens or default_max_tokens(answers, read_card(name))
         sampling = sampling.model_copy(update={"max_tokens": limit})
         questions = _worded(questions, terse=is_starter(name))

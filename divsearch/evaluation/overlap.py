@@ -1,4 +1,4 @@
-"""Finding evaluated problems in a model's training data, by fingerprints of their text and images."""
+"""Finding evaluated problems in a model's training data, by their text and their images."""
 
 import gzip
 import re
@@ -53,7 +53,7 @@ class Mark:
 def seen_by_text(ours: Sequence[Mark], trained: Sequence[Mark]) -> list[bool]:
     """The same data or statement, or one statement whole within the other.
 
-    Where there are pictures, many problems share a wording, so it counts only if it is
+    Where there are images, many problems share a wording, so it counts only if it is
     distinctive, and no other of our problems has it.
     """
     data = {mark.data for mark in trained if not mark.images}
@@ -90,7 +90,7 @@ def _runs(text: str) -> set[int]:
     return set(map(hash, zip(*shifted, strict=False)))
 
 
-def seen_by_picture(ours: Sequence[Mark], trained: Sequence[Mark]) -> list[bool]:
+def seen_by_image(ours: Sequence[Mark], trained: Sequence[Mark]) -> list[bool]:
     theirs = [image for mark in trained for image in mark.images if image.digest]
     digests = {image.digest for image in theirs}
     hashes = list({i.likeness for mark in ours for i in mark.images if i.likeness})
@@ -136,19 +136,19 @@ def keep_fingerprints(run: RunFolder, task: Task, problems: Sequence[Problem]) -
 
 def find_overlap(trained: TrainedOn, task: Task, problems: Sequence[Problem]) -> dict[str, Any]:
     ours = [Mark.of(problem, task) for problem in problems]
-    by_text, by_picture = seen_by_text(ours, trained.marks), seen_by_picture(ours, trained.marks)
-    ids = [p.id for p, *seen in zip(problems, by_text, by_picture, strict=True) if any(seen)]
+    by_text, by_image = seen_by_text(ours, trained.marks), seen_by_image(ours, trained.marks)
+    ids = [p.id for p, *seen in zip(problems, by_text, by_image, strict=True) if any(seen)]
     if ids:
         warn(
             f"{len(ids):,} of these {len(problems):,} {task.name} problems are in the training "
-            f"data, {trained.name}: {sum(by_text):,} by text and {sum(by_picture):,} by "
-            "picture. The result has the scores without them too."
+            f"data, {trained.name}: {sum(by_text):,} by text and {sum(by_image):,} by "
+            "image. The result has the scores without them too."
         )
     return {
         "trained_on": trained.name,
         "problems": len(ids),
         "by_text": sum(by_text),
-        "by_picture": sum(by_picture),
+        "by_picture": sum(by_image),
         "ids": ids,
     }
 

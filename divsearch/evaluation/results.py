@@ -208,7 +208,7 @@ def _problem_lines(
     for index, (question, pool) in enumerate(zip(plan.questions, batch.pools, strict=True)):
         problem = question.problem
         answers = sorted({answer for own in pool.answers for answer in own if answer is not None})
-        pictures = {answer: plan.task.draw(problem, [answer]) for answer in answers}
+        drawings = {answer: plan.task.draw(problem, [answer]) for answer in answers}
         yield {
             "id": problem.id,
             "family": problem.family,
@@ -217,5 +217,5 @@ def _problem_lines(
             **{key: _values_at(index, own) for key, own in extremes.items()},
             "prompt": as_text_chat(question.messages(plan.task)),
             "images": [{"path": image.path, "digest": image.digest} for image in problem.images],
-            "pictures": {answer: picture for answer, picture in pictures.items() if picture},
+            "pictures": {answer: drawn for answer, drawn in drawings.items() if drawn},
         }

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from jinja2 import TemplateError
 
 from divsearch.core.errors import UsageError, describe
-from divsearch.core.images import limited_size, shown_picture
+from divsearch.core.images import limited_size, shown_image
 from divsearch.core.messages import Message, TextPart, as_text_chat, images_in
 from divsearch.core.reply import CONTROL, MESSAGE, OPENING, THOUGHT_MARKS
 from divsearch.core.sampling import Sampling, stop_position
@@ -44,7 +44,7 @@ class Chat:
 
     @property
     def banned_ids(self) -> tuple[int, ...]:
-        """Never sampled: a reply that held one would claim features that no picture has."""
+        """Never sampled: a reply that held one would claim features that no image has."""
         return self.vision.placeholders if self.vision else ()
 
     @staticmethod
@@ -58,16 +58,16 @@ class Chat:
     def encode_prompts(
         self, prompts: Sequence[Sequence[Message]], sampling: Sampling
     ) -> list[list[int]]:
-        """One with pictures is a `PicturedPrompt`."""
+        """One with images is a `ImagePrompt`."""
         if any(each[0].role == "system" for each in prompts) and not self._shows_system_turns:
             prompts = list(map(_system_in_first_turn, prompts))
         if self.vision is None:
             if any(map(images_in, prompts)):
-                raise ValueError("a model that reads text alone was given a picture")
+                raise ValueError("a model that reads text alone was given an image")
             return self._encode_chats(list(map(as_text_chat, prompts)), sampling)
         encoded = self._encode_chats([self._typed_chat(each) for each in prompts], sampling)
         pairs = zip(encoded, prompts, strict=True)
-        return [self._with_pictures(tokens, messages, sampling) for tokens, messages in pairs]
+        return [self._with_images(tokens, messages, sampling) for tokens, messages in pairs]
 
     @cached_property
     def _shows_system_turns(self) -> bool:
@@ -101,19 +101,19 @@ class Chat:
             for message in messages
         ]
 
-    def _with_pictures(
+    def _with_images(
         self, tokens: list[int], messages: Sequence[Message], sampling: Sampling
     ) -> list[int]:
-        from divsearch.models.vision.prompts import PicturedPrompt
+        from divsearch.models.vision.prompts import ImagePrompt
 
         assert self.vision
         if not (parts := images_in(messages)):
             return tokens
-        return PicturedPrompt(
+        return ImagePrompt(
             self.vision,
             tokens,
             [limited_size(part, sampling) for part in parts],
-            lambda: [shown_picture(part, sampling) for part in parts],
+            lambda: [shown_image(part, sampling) for part in parts],
             self.vision.options(sampling.max_pixels),
         )
 

@@ -15,9 +15,9 @@ def open_model(
     """Does no long work: the starter warms up, and weights download, only when they load."""
     if name == STARTER:
         data = data or DataFolder.pick(None)
-        if data.has_pictures:
+        if data.has_images:
             raise UsageError(
-                f"The starter reads text alone, and {data.path} has pictures.",
+                f"The starter reads text alone, and {data.path} has images.",
                 "Name a vision-language model, such as HuggingFaceTB/SmolVLM-256M-Instruct.",
             )
         return starter_source(task, data.problems("train", task), warmup)

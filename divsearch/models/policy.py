@@ -75,7 +75,7 @@ class Policy:
             return score_tokens(self.head, states_TH, targets_T, temperature, entropy)
 
     def _readable(self, groups: Sequence[TokenGroup]) -> Sequence[TokenGroup]:
-        """No engine of ours writes a picture's placeholder, but a demonstration might."""
+        """No engine of ours writes an image's placeholder, but a demonstration might."""
         if not (placeholders := placeholder_ids(self.model.config)):
             return groups
         return [

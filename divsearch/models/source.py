@@ -174,20 +174,20 @@ def _folded_copy(source: ModelSource) -> str:
     if not folder.is_dir():
         say(f"Folding the adapter {source.name} into its base model, in {folder}.")
         model = source.load(torch.float32)
-        with building(folder) as draft:
-            save_model(model, source.chat, draft)
+        with building(folder) as temporary:
+            save_model(model, source.chat, temporary)
     return str(folder)
 
 
 def _open_vision(name: str, config: Any, tokenizer: Any) -> Vision | None:
-    """Also gives the tokenizer the processor's chat template: its own may take no pictures."""
+    """Also gives the tokenizer the processor's chat template: its own may take no images."""
     if config.model_type not in FAMILIES:
         return None
     template = transformers.ProcessorMixin.get_processor_dict(name)[0].get("chat_template")
     tokenizer.chat_template = template or tokenizer.chat_template
     if not tokenizer.chat_template:
         raise UsageError(
-            f"The model '{name}' has no chat template to place its pictures.",
+            f"The model '{name}' has no chat template to place its images.",
             "Name its instruction-tuned release.",
         )
     return FAMILIES[config.model_type](name, config)

@@ -13,7 +13,7 @@ from torch import nn
 from divsearch.config.options import WarmupOptions
 from divsearch.core.console import Progress, say, showing
 from divsearch.core.errors import DivsearchError, UsageError
-from divsearch.core.interrupts import held_back
+from divsearch.core.interrupts import deferring_interrupts
 from divsearch.core.messages import as_messages
 from divsearch.core.problem import Problem, Prompting
 from divsearch.core.sampling import Sampling
@@ -61,13 +61,13 @@ class WarmupState:
             "weights": {name: weight.detach() for name, weight in self._weights.items()},
             "optimisers": [optimiser.state_dict() for optimiser in self._optimisers],
         }
-        draft = self._path.with_name(f"{self._path.name}.partial")
+        temporary = self._path.with_name(f"{self._path.name}.partial")
         try:
-            torch.save(state, draft)
-            flush(draft)
-            draft.replace(self._path)
+            torch.save(state, temporary)
+            flush(temporary)
+            temporary.replace(self._path)
         finally:
-            draft.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)
         self._saved_at = time.monotonic()
 
 
@@ -155,7 +155,7 @@ def imitate(policy: Policy, chat: Chat, curriculum: Curriculum, title: str, save
                 falling = max(0, step - rising) / max(1, options.steps - rising)
                 rate = min(1, (step + 1) / rising) * (1 + math.cos(math.pi * falling)) / 2
                 groups = curriculum.encode(curriculum.lessons(step), chat)
-                with held_back():
+                with deferring_interrupts():
                     is_whole = False
                     loss = imitation.update(groups, options.lr * rate)
                     done, is_whole = step + 1, True
@@ -164,7 +164,7 @@ def imitate(policy: Policy, chat: Chat, curriculum: Curriculum, title: str, save
                 progress.update(done, f"loss {loss:.3f}")
         except BaseException:
             if done and is_whole:
-                with held_back():
+                with deferring_interrupts():
                     state.save(done)
             raise
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from divsearch.core.console import Progress, say, showing, warn
 from divsearch.core.errors import UsageError
-from divsearch.core.images import data_url, stored_picture
+from divsearch.core.images import data_url, stored_image
 from divsearch.core.messages import ImagePart
 from divsearch.report.arms import Arm
 from divsearch.report.plots import GREY, Plot, add_legend, colour_of, new_axes
@@ -34,22 +34,22 @@ def thumbnails(problems: Sequence[Row]) -> list[list[str]]:
         return [[] for _ in problems]
     side = int(min(LONGEST_SIDE, max(SHORTEST_SIDE, (MOST_PIXELS / count) ** 0.5)))
     shown: list[list[str]] = []
-    with showing(progress := Progress("Adding pictures", len(problems))):
+    with showing(progress := Progress("Adding images", len(problems))):
         for problem in problems:
             shown.append([url for each in problem["images"] if (url := _thumbnail(each, side))])
             progress.advance()
     if lost := count - sum(map(len, shown)):
-        warn(f"{lost:,} of {count:,} pictures are not in their data folder, and are not shown.")
+        warn(f"{lost:,} of {count:,} images are not in their data folder, and are not shown.")
     return shown
 
 
 def _thumbnail(fields: Row, side: int) -> str | None:
     try:
-        picture = stored_picture(ImagePart(fields["path"], digest=fields["digest"]))
+        image = stored_image(ImagePart(fields["path"], digest=fields["digest"]))
     except UsageError:
         return None
-    picture.thumbnail((side, side))
-    return data_url(picture, "jpeg")
+    image.thumbnail((side, side))
+    return data_url(image, "jpeg")
 
 
 def problem_pages(arms: Sequence[Arm]) -> list[Page]:
@@ -84,7 +84,7 @@ def problem_pages(arms: Sequence[Arm]) -> list[Page]:
 
 
 def _column(
-    samples: Sequence[Row], pictures: Mapping[str, str], components: Sequence[str], limit: int
+    samples: Sequence[Row], drawings: Mapping[str, str], components: Sequence[str], limit: int
 ) -> dict[str, Any]:
     """Equal answers stand once, with their count and the best of their replies."""
     answers: dict[str, dict[str, Any]] = {}
@@ -101,7 +101,7 @@ def _column(
             if count == 1 or sample["scores"][at] > answers[form]["score"]:
                 answers[form] = {
                     "text": _cut(form, min(limit, 2000)),
-                    "picture": pictures.get(form),
+                    "picture": drawings.get(form),
                     "score": sample["scores"][at],
                     "solved": sample["solved"][at],
                     "rewards": [sample["rewards"][at][name] for name in components],

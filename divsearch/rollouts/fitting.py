@@ -37,7 +37,7 @@ def default_max_tokens(answers: int, starter: StarterCard | None) -> int:
     return ONE_ANSWER_TOKENS if answers == 1 else SEVERAL_ANSWERS_TOKENS
 
 
-def check_pictures(problems: Sequence[Problem]) -> None:
+def check_images(problems: Sequence[Problem]) -> None:
     """Before a model is asked. Stored completions need none."""
 
     def absent(problem: Problem) -> list[str]:
@@ -46,7 +46,7 @@ def check_pictures(problems: Sequence[Problem]) -> None:
     if lacking := [problem for problem in problems if absent(problem)]:
         name = absent(lacking[0])[0]
         raise UsageError(
-            f"{len(lacking):,} of {len(problems):,} problems lack a picture, which a model needs. "
+            f"{len(lacking):,} of {len(problems):,} problems lack an image, which a model needs. "
             f"The first is '{lacking[0].id}'{f', with {name!r:.200}' if name else ''}.",
             "Prepare the data again from a source that has them, or choose others with --ids.",
         )
@@ -57,12 +57,12 @@ def fit_sampling(
 ) -> Fit:
     """A prompt is never cut. If all are too long, that is refused."""
     check_rubric(task, [question.problem for question in questions])
-    check_pictures([question.problem for question in questions])
+    check_images([question.problem for question in questions])
     if not source.chat.vision and (
         seeing := next((q for q in questions if q.problem.images), None)
     ):
         raise UsageError(
-            f"Problem '{seeing.problem.id}' has a picture, and {source.name} cannot be shown one.",
+            f"Problem '{seeing.problem.id}' has an image, and {source.name} cannot be shown one.",
             "Name a Qwen2.5-VL, Qwen3-VL or SmolVLM model, or evaluate another through --base-url.",
         )
     template = str(source.chat.tokenizer.chat_template or "")
@@ -119,11 +119,11 @@ def _lengths(
 def _all_too_long(source: "ModelSource", shortest: Problem, room: int, wanted: int) -> UsageError:
     context = source.chat.context or 0
     shorter = f"Set sampling.max_tokens to {room} or less, or use" if room > 0 else "Use"
-    pictures = " Or shrink its pictures, with sampling.max_pixels." * bool(shortest.images)
+    images = " Or shrink its images, with sampling.max_pixels." * bool(shortest.images)
     return UsageError(
         f"Every prompt is too long for {source.name}: even the {context - room} tokens of problem "
         f"'{shortest.id}' and a reply of up to {wanted} exceed the model's {context}.",
-        f"{shorter} a model with a longer context.{pictures}",
+        f"{shorter} a model with a longer context.{images}",
     )
 
 

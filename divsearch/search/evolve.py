@@ -84,9 +84,9 @@ class Evolve(AdaptiveSearch):
         turns = itertools.cycle(range(self.islands))
         for rounds in itertools.count(1):
             homes = list(itertools.islice(turns, math.ceil(self.children / brief.answers)))
-            broods = yield [self._call(brief, islands[home], home) for home in homes]
-            for home, brood in zip(homes, broods, strict=True):
-                for child in brood:
+            by_call = yield [self._call(brief, islands[home], home) for home in homes]
+            for home, children in zip(homes, by_call, strict=True):
+                for child in children:
                     islands[home].add(child)
             if self.migrate_every and rounds % self.migrate_every == 0:
                 _migrate(islands)

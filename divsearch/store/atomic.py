@@ -11,13 +11,13 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from divsearch.core.errors import UsageError
-from divsearch.store.folders import INNER_DRAFT, check_parent, is_vacant
+from divsearch.store.folders import INNER_TEMPORARY, check_parent, is_vacant
 from divsearch.store.ownership import Layout
 
 LEFTOVER = re.compile(r"\.(?P<name>.+)\.[0-9a-f]{8}\.(?P<kind>partial|replaced)")
 
 
-def draft_beside(folder: Path) -> Path:
+def temporary_beside(folder: Path) -> Path:
     return folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}.partial")
 
 
@@ -50,7 +50,7 @@ def claimed(folder: Path) -> Iterator[None]:
 
 
 def clear_leftovers(parent: Path, name: str | None = None) -> None:
-    """Drafts go. A folder that was set aside for one which never came is put back."""
+    """Temporary folders go. One that was set aside for another which never came is put back."""
     for path in sorted(parent.glob(".*")):
         if (found := LEFTOVER.fullmatch(path.name)) and name in (None, found["name"]):
             if found["kind"] == "replaced" and not (parent / found["name"]).exists():
@@ -63,7 +63,7 @@ def clear_leftovers(parent: Path, name: str | None = None) -> None:
 def building(
     folder: Path, layout: Layout | None = None, *, durable: bool = False
 ) -> Iterator[Path]:
-    """A draft that takes the place of `folder` only once the block has finished.
+    """A temporary folder that takes the place of `folder` only once the block has finished.
 
     A `durable` one is on the disk itself by then, and so outlasts the machine. With a `layout`,
     the files in `folder` that are not ours stay.
@@ -71,38 +71,38 @@ def building(
     folder = folder.resolve()
     # An empty folder is filled where it stands: it may be a mount point, or a shell's own.
     in_place = folder.is_dir() and is_vacant(folder)
-    draft = folder / INNER_DRAFT / "draft" if in_place else draft_beside(folder)
-    shutil.rmtree(draft, ignore_errors=True)
-    draft.mkdir(parents=True)
+    temporary = folder / INNER_TEMPORARY / "draft" if in_place else temporary_beside(folder)
+    shutil.rmtree(temporary, ignore_errors=True)
+    temporary.mkdir(parents=True)
     try:
-        yield draft
+        yield temporary
         if layout and not in_place:
-            layout.carry_over(folder, draft)
-        for path in [*draft.rglob("*"), draft] if durable else []:
+            layout.carry_over(folder, temporary)
+        for path in [*temporary.rglob("*"), temporary] if durable else []:
             if not path.is_symlink():
                 flush(path)
-        (_move_up if in_place else _swap)(draft, folder)
+        (_move_up if in_place else _swap)(temporary, folder)
         if durable:
             flush(folder.parent)
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
-        if in_place and list(folder.iterdir()) == [draft.parent]:
-            draft.parent.rmdir()
+        shutil.rmtree(temporary, ignore_errors=True)
+        if in_place and list(folder.iterdir()) == [temporary.parent]:
+            temporary.parent.rmdir()
 
 
-def _move_up(draft: Path, folder: Path) -> None:
-    for entry in list(draft.iterdir()):
+def _move_up(temporary: Path, folder: Path) -> None:
+    for entry in list(temporary.iterdir()):
         shutil.rmtree(folder / entry.name, ignore_errors=True)  # Of a try that was killed here.
         entry.replace(folder / entry.name)
-    shutil.rmtree(draft.parent)
+    shutil.rmtree(temporary.parent)
 
 
-def _swap(draft: Path, folder: Path) -> None:
-    replaced = draft.with_suffix(".replaced")
+def _swap(temporary: Path, folder: Path) -> None:
+    replaced = temporary.with_suffix(".replaced")
     try:
         if folder.exists():
             folder.rename(replaced)
-        draft.rename(folder)
+        temporary.rename(folder)
     finally:
         if replaced.exists() and not folder.exists():
             replaced.rename(folder)
@@ -111,19 +111,19 @@ def _swap(draft: Path, folder: Path) -> None:
 
 def discard(folder: Path, named: Path | None = None) -> None:
     if folder.exists():
-        shutil.rmtree(folder.rename(draft_beside(named or folder)), ignore_errors=True)
+        shutil.rmtree(folder.rename(temporary_beside(named or folder)), ignore_errors=True)
 
 
 def write_whole(path: Path, text: str) -> None:
     """Replaces a file in one step."""
-    draft = path.with_name(f".{path.name}.partial")
-    draft.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{path.name}.partial")
+    temporary.parent.mkdir(parents=True, exist_ok=True)
     try:
-        draft.write_text(text, encoding="utf-8")
-        flush(draft)
-        draft.replace(path)
+        temporary.write_text(text, encoding="utf-8")
+        flush(temporary)
+        temporary.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def flush(path: Path) -> None:

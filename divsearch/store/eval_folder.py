@@ -134,15 +134,17 @@ def write_evaluation(
     files = {SAMPLES: samples, PROBLEMS: problems}
     files |= {f"{SEARCHES}/{name}.jsonl": lines for name, lines in searches.items()}
     layout = evaluation_layout([f"{name}.xlsx" for name in predictions])
-    with building(folder, layout) as draft:
+    with building(folder, layout) as temporary:
         for name, lines in files.items():
-            (draft / name).parent.mkdir(exist_ok=True)
-            with (draft / name).open("w", encoding="utf-8") as file:
+            (temporary / name).parent.mkdir(exist_ok=True)
+            with (temporary / name).open("w", encoding="utf-8") as file:
                 file.writelines(json.dumps(line, allow_nan=False) + "\n" for line in lines)
-        (draft / UNSOLVED).write_text("".join(f"{name}\n" for name in unsolved), encoding="utf-8")
+        (temporary / UNSOLVED).write_text(
+            "".join(f"{name}\n" for name in unsolved), encoding="utf-8"
+        )
         for name, rows in predictions.items():
-            write_predictions(draft / f"{name}.xlsx", rows)
-        (draft / RESULT).write_text(result_text(result), encoding="utf-8")
+            write_predictions(temporary / f"{name}.xlsx", rows)
+        (temporary / RESULT).write_text(result_text(result), encoding="utf-8")
 
 
 def result_text(result: Mapping[str, Any]) -> str:

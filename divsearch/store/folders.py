@@ -6,7 +6,7 @@ from pathlib import Path
 
 from divsearch.core.errors import UsageError
 
-INNER_DRAFT = ".divsearch.partial"
+INNER_TEMPORARY = ".divsearch.partial"
 """Inside a folder that is being filled where it stands."""
 
 
@@ -21,7 +21,7 @@ def is_vacant(folder: Path) -> bool:
 
 
 def is_unfinished(folder: Path) -> bool:
-    return (folder / INNER_DRAFT).is_dir()
+    return (folder / INNER_TEMPORARY).is_dir()
 
 
 def check_finished(folder: Path) -> None:

@@ -23,13 +23,13 @@ class Layout:
         paths = (path.relative_to(folder) for path in found)
         return sorted(path for path in paths if not re.fullmatch(self.ours, path.as_posix()))
 
-    def carry_over(self, folder: Path, draft: Path) -> None:
+    def carry_over(self, folder: Path, temporary: Path) -> None:
         """Copies, so that a kill at any moment leaves each file in one of the two."""
         for path in self.others(folder):
-            if path.parts[0] in self.reserved or os.path.lexists(draft / path):
-                keep_aside(folder / path, draft, path, shown=folder)
+            if path.parts[0] in self.reserved or os.path.lexists(temporary / path):
+                keep_aside(folder / path, temporary, path, shown=folder)
             else:
-                _duplicate(folder / path, draft / path)
+                _duplicate(folder / path, temporary / path)
 
 
 def keep_aside(file: Path, folder: Path, path: Path, shown: Path | None = None) -> None:
@@ -53,7 +53,7 @@ def _any_of(*patterns: str) -> str:
 
 
 PLUGINS = r"plugins/(?:[^/]+\.py|__pycache__/.+)"
-DRAFTS = r"(?:.+/)?\.[^/]+\.(?:partial|replaced|lock)(?:/.+)?"
+TEMPORARIES = r"(?:.+/)?\.[^/]+\.(?:partial|replaced|lock)(?:/.+)?"
 MODEL_FILES = _any_of(
     r"(?:config|generation_config|tokenizer|tokenizer_config|special_tokens_map)\.json",
     r"(?:added_tokens|vocab|chat_template|(?:video_)?(?:pre)?processor_config)\.json",
@@ -83,7 +83,7 @@ RUN = Layout(
         rf"model/{MODEL_FILES}",
         rf"evals/[^/]+/{EVALUATION_FILES}",
         PLUGINS,
-        DRAFTS,
+        TEMPORARIES,
     ),
     reserved=("model", "checkpoints"),
 )

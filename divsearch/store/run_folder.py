@@ -122,15 +122,15 @@ class RunFolder:
 
     @contextmanager
     def creating(self, config: RunConfig, plugin_files: Sequence[PluginFile]) -> Iterator[Self]:
-        """A draft, which takes the place of any earlier run when the block ends."""
+        """A temporary folder, which takes the place of any earlier run when the block ends."""
         with building(self.path, ownership.RUN, durable=True) as path:
-            draft = type(self)(path)
-            draft.write_config(config)
-            draft.metrics.touch()
-            draft.checkpoints.mkdir()
-            draft.evals.mkdir()
+            temporary = type(self)(path)
+            temporary.write_config(config)
+            temporary.metrics.touch()
+            temporary.checkpoints.mkdir()
+            temporary.evals.mkdir()
             copy_plugin_files(plugin_files, path)
-            yield draft
+            yield temporary
 
     def discard_model(self) -> None:
         for path in ownership.MODEL.others(self.model):

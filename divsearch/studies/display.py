@@ -104,12 +104,12 @@ def _mazes(results: Mapping[str, Result]) -> RenderableType:
         own = [line for line in lines if line["id"] == problem.id]
         routes = {answer for line in own for answer in line["answers"] if answer is not None}
         best = max(score for line in own for score in line["scores"])
-        picture = Text(task.draw(problem, sorted(routes)) or "")
-        picture.highlight_regex(ROUTE_GLYPHS, STYLES[name])
-        picture.highlight_regex("[SEGDLB]", "bold")
+        image = Text(task.draw(problem, sorted(routes)) or "")
+        image.highlight_regex(ROUTE_GLYPHS, STYLES[name])
+        image.highlight_regex("[SEGDLB]", "bold")
         title, caption = (
             Text(_label(name), style="bold"),
             f"{len(routes)} distinct\nbest {best:.3f}",
         )
-        panels.append(Text("\n").join([title, picture, Text(caption)]))
+        panels.append(Text("\n").join([title, image, Text(caption)]))
     return Columns(panels, padding=(1, 3))

@@ -94,7 +94,7 @@ def advantages(
             weights=None if weights is None else _array(weights, "weights").tolist(),
         )
     except (TypeError, ValueError) as error:
-        raise UsageError(f"Bad weights or problem_id: {error}.", "Mend that argument.") from error
+        raise UsageError(f"Bad weights or problem_id: {error}.", "Fix that argument.") from error
     estimator.check_problem(problem)
     parsed = _parsed(parsed, count, answers)
     scored_G = ~np.isnan(rewards_GMD.sum(axis=(1, 2)))

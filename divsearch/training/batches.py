@@ -116,5 +116,5 @@ def _check_failures(plan: Plan, sampled: Sequence[Attempts], step: Step) -> None
         raise DivsearchError(
             f"At step {step.index + 1}, {len(errors)} of {len(rollouts)} rollouts could not be "
             f"scored ({errors[0]}).",
-            "Mend that or raise train.max_failed_share, then go on with --resume.",
+            "Fix that or raise train.max_failed_share, then go on with --resume.",
         )

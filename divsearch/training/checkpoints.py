@@ -63,11 +63,11 @@ class Checkpoints:
 
     @contextmanager
     def saving(self, state: CheckpointState, keep: int) -> Iterator[Path]:
-        """A draft for the backend to fill. Older checkpoints go only once it is whole."""
-        with building(self.at(state.step), durable=True) as draft:
-            yield draft
-            (draft / STATE).write_text(state.model_dump_json(), encoding="utf-8")
-            seal(draft)
+        """A folder for the backend to fill. Older checkpoints go only once it is whole."""
+        with building(self.at(state.step), durable=True) as temporary:
+            yield temporary
+            (temporary / STATE).write_text(state.model_dump_json(), encoding="utf-8")
+            seal(temporary)
         self.prune(keep)
 
     def prune(self, keep: int) -> None:

@@ -12,7 +12,7 @@ from divsearch.core.console import say, warn
 from divsearch.core.engine import Engine
 from divsearch.core.errors import describe
 from divsearch.core.estimator import Step
-from divsearch.core.interrupts import held_back
+from divsearch.core.interrupts import deferring_interrupts
 from divsearch.core.seeds import derive_seed
 from divsearch.data.splits import first_problems
 from divsearch.evaluation.failures import MOST_FAILED, first_failure, with_failures
@@ -110,7 +110,7 @@ def take_steps(plan: Plan, backend: Backend, run: RunFolder) -> Generator[Metric
         taught = CheckpointState(
             step=0, estimator=plan.method.state(), replay={}, starting_weights=mark
         )
-        with held_back():
+        with deferring_interrupts():
             _save(plan, backend, run, taught)
     if start:
         _validate_if_due(plan, backend, run, run.history()[-1])  # A stop may have come before it.
@@ -124,7 +124,7 @@ def take_steps(plan: Plan, backend: Backend, run: RunFolder) -> Generator[Metric
             batch, metrics, sample = sample_batch(plan, backend.engine, replay, step)
             batch, estimate = with_advantages(plan, batch, step)
             metrics |= estimate_metrics(estimate)
-            with held_back():
+            with deferring_interrupts():
                 metrics |= backend.learn(split_updates(batch, options), step)
                 line = {"step": done, **metrics, "seconds": round(time.monotonic() - began, 4)}
                 # Logged before it is saved: resuming can cut a line, and could not make one.
@@ -151,8 +151,8 @@ def take_steps(plan: Plan, backend: Backend, run: RunFolder) -> Generator[Metric
         if unsaved and backend.updates_begun == updates:
             _save_on_stopping(plan, backend, run, unsaved)
         raise
-    with building(run.model, durable=True) as draft:
-        backend.export(draft)
+    with building(run.model, durable=True) as temporary:
+        backend.export(temporary)
 
 
 def _validate_if_due(plan: Plan, backend: Backend, run: RunFolder, line: Metrics) -> Metrics:
@@ -207,13 +207,13 @@ def _restore(
 
 def _save(plan: Plan, backend: Backend, run: RunFolder, state: CheckpointState) -> None:
     flush(run.metrics)
-    with Checkpoints(run.checkpoints).saving(state, plan.train.keep_checkpoints) as draft:
-        backend.save(draft)
+    with Checkpoints(run.checkpoints).saving(state, plan.train.keep_checkpoints) as temporary:
+        backend.save(temporary)
 
 
 def _save_on_stopping(plan: Plan, backend: Backend, run: RunFolder, state: CheckpointState) -> None:
     """A failure here must not hide why the run stopped."""
-    with held_back():
+    with deferring_interrupts():
         try:
             _save(plan, backend, run, state)
         except Exception as error:

@@ -1,4 +1,4 @@
-"""A step's line in `metrics.jsonl`, the figures on the live display, and why a run has no signal."""
+"""A step's line in `metrics.jsonl`, the live display's figures, and why a run has no signal."""
 
 import math
 from collections import defaultdict

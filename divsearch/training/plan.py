@@ -127,7 +127,7 @@ def make_plan(arguments: Arguments, resumed: RunFolder | None = None) -> Plan:
     train = resolve(len(train_problems), source.size)
     if cluster:
         check_division(cluster, train)
-        _check_pictures_on_verl(source, train_problems)
+        _check_images_on_verl(source, train_problems)
     train = fit_overlong(train, loss, fit.sampling.max_tokens or 0)
 
     embedder = config.embedder if "embeddings" in method.needs else None
@@ -170,14 +170,14 @@ def make_plan(arguments: Arguments, resumed: RunFolder | None = None) -> Plan:
     )
 
 
-def _check_pictures_on_verl(source: "ModelSource", problems: Sequence[Problem]) -> None:
-    """A micro-batch with no picture crashes veRL's Qwen2-VL code, and hangs SmolVLM's ranks."""
+def _check_images_on_verl(source: "ModelSource", problems: Sequence[Problem]) -> None:
+    """A micro-batch with no image crashes veRL's Qwen2-VL code, and hangs SmolVLM's ranks."""
     vision, plain = source.chat.vision, [problem for problem in problems if not problem.images]
     if vision and plain and vision.model_type != "qwen3_vl":
         raise UsageError(
-            f"Problem '{plain[0].id}' has no picture, and veRL cannot train {source.name} on such "
+            f"Problem '{plain[0].id}' has no image, and veRL cannot train {source.name} on such "
             "a one.",
-            "Give every problem a picture, use Qwen3-VL, or train with --backend local.",
+            "Give every problem an image, use Qwen3-VL, or train with --backend local.",
         )
 
 

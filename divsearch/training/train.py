@@ -101,8 +101,8 @@ def train(
             with judging_job(job, restart=not resumed), _trainer(plan) as trainer:
                 # Only now that the request has passed every check is an earlier run replaced.
                 if not resumed:
-                    with run.creating(plan.record, plan.plugin_files) as draft:
-                        keep_fingerprints(draft, plan.task, plan.train_problems)
+                    with run.creating(plan.record, plan.plugin_files) as temporary:
+                        keep_fingerprints(temporary, plan.task, plan.train_problems)
                 _watch(trainer, plan, run, start)
     history = run.history()
     _flag_trouble(history, plan)

@@ -106,9 +106,9 @@ def warmup(
             versions=versions(),
         )
         if destination:
-            with building(destination, ownership.MODEL, durable=True) as draft:
+            with building(destination, ownership.MODEL, durable=True) as temporary:
                 if name == STARTER:
-                    shutil.copytree(source.locate(), draft, dirs_exist_ok=True)
+                    shutil.copytree(source.locate(), temporary, dirs_exist_ok=True)
                 else:
                     with _loaded(source, engine) as policy:
                         if is_shown:
@@ -120,8 +120,8 @@ def warmup(
                                 source, policy, curriculum, fit.sampling, engine
                             )
                             record = record.model_copy(update={"formats": taught})
-                    save_model(policy.model, source.chat, draft)
-                (draft / RECORD).write_text(record.model_dump_json(indent=2), encoding="utf-8")
+                    save_model(policy.model, source.chat, temporary)
+                (temporary / RECORD).write_text(record.model_dump_json(indent=2), encoding="utf-8")
             for left in destination.resolve().parent.glob(".*.warmup"):
                 if left.name.rsplit(".", 2)[0] == f".{destination.resolve().name}":
                     left.unlink()

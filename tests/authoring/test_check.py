@@ -27,7 +27,7 @@ FAULTS = [
         "tasks",
         "def score(self, p, a): return {'reward': 1}",
         "gold above an empty reply",
-        "Mend `score`",
+        "Fix `score`",
     ),
     ("tasks", "def score(self, p, a): return {'reward': int(a)}", "finite values", "low rewards"),
     ("tasks", "def score(self, p, a): return {'right': 1}", "finite values", "components: reward"),

@@ -8,7 +8,7 @@ import pytest
 
 import divsearch
 from tests.support.fixtures import json_lines, write_json_lines
-from tests.support.vision import prepare_pictured_questions, save_tiny_vlm
+from tests.support.vision import prepare_image_questions, save_tiny_vlm
 
 REPLIES = [
     "<route_1>DOWN DOWN DOWN DOWN RIGHT RIGHT RIGHT RIGHT</route_1><route_2>UP</route_2>",
@@ -71,8 +71,8 @@ def test_trl_trains_on_vpos_reward(letters, tiny_llama):
 
 
 @pytest.mark.usefixtures("no_telemetry")
-def test_trl_trains_on_pictures():
-    prepare_pictured_questions()
+def test_trl_trains_on_images():
+    prepare_image_questions()
     train_with_trl(divsearch.Bridge(), save_tiny_vlm("vlm", "idefics3"))
 
 

@@ -147,10 +147,10 @@ def test_vllm_reads_every_variable_that_is_set_for_it(vllm_cores):
 
 
 @pytest.mark.parametrize("architecture", ["qwen2_5_vl", "qwen3_vl"])
-def test_pictures_give_the_local_engines_replies(vllm_cores, architecture):
-    from tests.support.vision import prepare_pictured_questions, save_tiny_vlm
+def test_images_give_the_local_engines_replies(vllm_cores, architecture):
+    from tests.support.vision import prepare_image_questions, save_tiny_vlm
 
-    prepare_pictured_questions()
+    prepare_image_questions()
     model, replies = save_tiny_vlm("vlm", architecture), []
     options = BRIEF | {"sampling.temperature": 0, "engine.precision": "float32"}
     for engine in ("local", "vllm"):
@@ -162,7 +162,7 @@ def test_pictures_give_the_local_engines_replies(vllm_cores, architecture):
 
 @pytest.mark.download
 @pytest.mark.parametrize("most_pixels", [None, 512 * 512, 1024 * 1024])
-def test_vllm_expands_a_smolvlm_picture_as_we_do(vllm_cores, most_pixels):
+def test_vllm_expands_a_smolvlm_image_as_we_do(vllm_cores, most_pixels):
     from divsearch.engines.vllm.sampler import VllmSampler
     from divsearch.models.source import ModelSource
     from tests.support.vision import noise, showing

@@ -40,10 +40,10 @@ def test_a_statement_is_found_within_another_tasks_and_the_rest_are_scored_apart
     assert (rest["problems"], rest["metrics"]["pass@1"]["value"]) == (2, 0)
 
 
-def test_a_picture_is_found_after_resizing_and_a_stock_wording_is_no_overlap(cli, tmp_path):
-    picture = noise(32, 32).resize((200, 200))
-    picture.save("a.png")
-    (tmp_path / "b.jpg").write_bytes(encoded(picture.resize((150, 150)), "JPEG"))
+def test_an_image_is_found_after_resizing_and_a_stock_wording_is_no_overlap(cli, tmp_path):
+    image = noise(32, 32).resize((200, 200))
+    image.save("a.png")
+    (tmp_path / "b.jpg").write_bytes(encoded(image.resize((150, 150)), "JPEG"))
     noise(32, 32, 1).resize((200, 200)).save("c.png")
     test = [
         {"question": "Other words.", "image": "b.jpg"},

@@ -52,15 +52,15 @@ def test_the_means_are_of_the_official_scores_and_need_every_member(cli, prepare
     assert json.loads(Path(results[0]["path"], "result.json").read_text()) == results[0]
 
 
-def test_a_server_gets_the_picture_the_system_prompt_and_the_tag(cli, prepared, server):
+def test_a_server_gets_the_image_the_system_prompt_and_the_tag(cli, prepared, server):
     server.script = for_samples(lambda _: chat("A? <final> B </final> Or the answer is A."))
     flags = ("--system-prompt=Be brief.", "--answer-tag=final", "--set=sampling.min_pixels=1024")
     cli("eval", "--data=data/mmstar", "--base-url", server.url, "--n=1", "--out=e", *flags)
     system, user = server.samples[0].body["messages"]
     assert system == {"role": "system", "content": "Be brief."}
-    picture, text = user["content"]
+    image, text = user["content"]
     assert text["text"].endswith("inside <final></final>.") and "boxed" not in text["text"]
-    sent = Image.open(io.BytesIO(base64.b64decode(picture["image_url"]["url"].partition(",")[2])))
+    sent = Image.open(io.BytesIO(base64.b64decode(image["image_url"]["url"].partition(",")[2])))
     assert np.array_equal(sent, noise(16, 16).resize((32, 32)))
     assert json_lines("e/samples.jsonl")[0]["answers"] == ["B"]
 

@@ -20,7 +20,7 @@ from divsearch.models.devices import Placement
 from divsearch.models.policy import Policy
 from divsearch.models.shared_prompt import decoder as graphed_decoder
 from divsearch.models.shared_prompt import forward as reply_logits
-from divsearch.models.shared_prompt.activations import Tape
+from divsearch.models.shared_prompt.activations import ActivationCache
 from divsearch.models.shared_prompt.decoder import SharedDecoder
 from divsearch.models.source import ModelSource
 from divsearch.models.token_groups import TokenGroup
@@ -57,17 +57,17 @@ def assert_is_stock(policy, groups, found, architecture="llama"):
 @pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3"])
 def test_an_update_reuses_the_samplers_products(architecture):
     policy = tiny_policy(architecture)
-    tape = Tape(policy.model, 1 << 24)
-    engine = Sampler(policy, CHAT, 120, tape=tape)  # In several batches.
+    activations = ActivationCache(policy.model, 1 << 24)
+    engine = Sampler(policy, CHAT, 120, activations=activations)  # In several batches.
     sampled = engine.complete(PROMPTS, [range(5)] * 3, Sampling(max_tokens=9))
     groups = [
         TokenGroup(p, [r.tokens for r in own[1:]]) for p, own in zip(PROMPTS, sampled, strict=True)
     ]
     unseen = [TokenGroup(PROMPTS[0], [(99, 98, 97)])]
-    with tape.playing(unseen):
+    with activations.playing(unseen):
         assert_is_stock(policy, unseen, policy.log_probs(unseen), architecture)
 
-    with tape.playing(groups[::-1]):
+    with activations.playing(groups[::-1]):
         with FlopCounterMode(display=False) as counter:
             found = policy.log_probs(groups[::-1])
         assert_is_stock(policy, groups[::-1], found, architecture)
@@ -134,14 +134,17 @@ def test_a_model_that_changes_its_logits_keeps_its_own_head():
 def test_a_pretrained_models_tuned_gradient_is_the_stock_one():
     source = ModelSource.open("HuggingFaceTB/SmolLM2-135M-Instruct")
     policy = Policy.of(source.load(torch.float32), Placement(torch.device("cpu"), torch.float32))
-    tape, prompts = Tape(policy.model, 1 << 28), [list(range(900, 930)), list(range(700, 720))]
-    engine = Sampler(policy, source.chat, tape=tape)
+    activations, prompts = (
+        ActivationCache(policy.model, 1 << 28),
+        [list(range(900, 930)), list(range(700, 720))],
+    )
+    engine = Sampler(policy, source.chat, activations=activations)
     sampled = engine.complete(prompts, [range(4)] * 2, Sampling(max_tokens=12))
     groups = [
         TokenGroup(p, [r.tokens for r in own]) for p, own in zip(prompts, sampled, strict=True)
     ]
-    assert tape.holds(groups)
-    with tape.playing(groups):
+    assert activations.holds(groups)
+    with activations.playing(groups):
         found = gradients(policy.model, policy.log_probs(groups))
     reference = source.load(torch.float32)
     expected = gradients(reference, stock(reference, groups))

@@ -32,7 +32,7 @@ def policy_of(source, *, shared):
 def ragged_prompts():
     return [
         showing("Before", noise(40, 16), "between", noise(16, 24, 1), "after"),
-        showing("No picture at all"),
+        showing("No image at all"),
         showing(noise(24, 32, 2), "Which?"),
     ]
 
@@ -56,7 +56,7 @@ def test_the_shared_path_has_the_plain_ones_log_probabilities_and_gradients(sour
     assert any(gradient.any() for name, gradient in gradients.items() if tower in name)
 
 
-def test_a_groups_pictures_are_encoded_once(source):
+def test_a_groups_images_are_encoded_once(source):
     rows = {}
     for shared in (True, False):
         policy = policy_of(source, shared=shared)
@@ -110,13 +110,13 @@ def test_text_that_spells_a_placeholder_stays_text(source):
     assert spelled.count(PLACEHOLDER) == plain.count(PLACEHOLDER) > 0
 
 
-def test_the_length_from_a_pictures_size_is_what_the_model_fills(source):
+def test_the_length_from_an_images_size_is_what_the_model_fills(source):
     """The model refuses a prompt whose placeholders and features differ in number."""
     rng, policy = random.Random(0), policy_of(source, shared=True)
     for _ in range(15):
-        picture = noise(rng.randint(3, 90), rng.randint(3, 90))
+        image = noise(rng.randint(3, 90), rng.randint(3, 90))
         limits = rng.choice([{}, {"max_pixels": 300}, {"min_pixels": 2000}])
-        (prompt,) = source.chat.encode_prompts([showing(picture)], Sampling(**limits))
+        (prompt,) = source.chat.encode_prompts([showing(image)], Sampling(**limits))
         assert policy.log_probs([TokenGroup(prompt, [(1,)])]).isfinite().all()
 
 
@@ -132,14 +132,14 @@ def test_a_pixel_limit_shortens_the_prompt(source):
 def test_smolvlms_prompt_is_its_own_processors():
     from transformers import AutoProcessor
 
-    name, pictures = "HuggingFaceTB/SmolVLM-256M-Instruct", [noise(300, 120), noise(50, 90)]
-    (prompt,) = ModelSource.open(name).chat.encode_prompts([showing(*pictures, "Why?")], Sampling())
+    name, images = "HuggingFaceTB/SmolVLM-256M-Instruct", [noise(300, 120), noise(50, 90)]
+    (prompt,) = ModelSource.open(name).chat.encode_prompts([showing(*images, "Why?")], Sampling())
     processor = AutoProcessor.from_pretrained(name)
     content = [{"type": "image"}, {"type": "image"}, {"type": "text", "text": "Why?"}]
     text = processor.apply_chat_template(
         [{"role": "user", "content": content}], add_generation_prompt=True
     )
-    theirs = processor(text=text, images=pictures, return_tensors="pt")
+    theirs = processor(text=text, images=images, return_tensors="pt")
     assert prompt == theirs["input_ids"][0].tolist()
     torch.testing.assert_close(
         prompt.pixels()["pixel_values"][:, 0], theirs["pixel_values"][0], atol=0.02, rtol=0

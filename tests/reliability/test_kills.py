@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from divsearch import UsageError
-from divsearch.core.interrupts import held_back
+from divsearch.core.interrupts import deferring_interrupts
 from divsearch.data.folder import DataFolder
 from divsearch.store.atomic import building
 from divsearch.store.folders import is_vacant
@@ -73,7 +73,7 @@ def test_a_signal_saves_the_last_step(cli, training, number):
 
 def test_only_a_second_ctrl_c_breaks_into_an_update():
     reached = []
-    with pytest.raises(KeyboardInterrupt), held_back():
+    with pytest.raises(KeyboardInterrupt), deferring_interrupts():
         for number in range(3):
             signal.raise_signal(signal.SIGINT)
             reached.append(number)

@@ -20,11 +20,11 @@ class Benchmark:
     wrong: str
     hub: tuple[str, dict]
     own: tuple[str, dict, str]
-    """With where its picture lies."""
+    """With where its image lies."""
     tsv: tuple[str, dict] | None
 
     def write(self, layout, folder):
-        name, row, *picture = getattr(self, layout)
+        name, row, *image = getattr(self, layout)
         path = Path(folder, name)
         path.parent.mkdir(parents=True, exist_ok=True)
         if layout == "hub":
@@ -33,8 +33,8 @@ class Benchmark:
             write_table(path, [{"index": 7, "image": BASE64} | row], "\t")
         else:
             path.write_text(json.dumps(row))
-            Path(folder, picture[0]).parent.mkdir(parents=True, exist_ok=True)
-            Path(folder, picture[0]).write_bytes(PNG)
+            Path(folder, image[0]).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder, image[0]).write_bytes(PNG)
         return folder
 
 

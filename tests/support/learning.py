@@ -13,7 +13,7 @@ from divsearch.registry.settings import as_tree
 from divsearch.rollouts.collect import Attempts
 from divsearch.training.batches import split_updates
 from divsearch.training.estimation import with_advantages
-from divsearch.training.local.actor import Trainee
+from divsearch.training.local.actor import Actor
 from divsearch.training.local.learner import Learner
 from divsearch.training.plan import make_plan
 from tests.support.fixtures import FIRST_STEP
@@ -62,12 +62,12 @@ def learn_once(data, model, batch, before=lambda model: None, engine=None, loss=
         options=as_tree(options),
     )
     plan = make_plan(arguments)
-    trainee, gradients = Trainee(plan), []
-    before(trainee.policy.model)
-    learner = Learner(trainee, plan.train, TEMPERATURE)
+    actor, gradients = Actor(plan), []
+    before(actor.policy.model)
+    learner = Learner(actor, plan.train, TEMPERATURE)
     learner.optimiser.register_step_pre_hook(
         lambda *_: gradients.append(
-            torch.cat([p.grad.flatten() for p in trainee.parameters.values()])
+            torch.cat([p.grad.flatten() for p in actor.parameters.values()])
         )
     )
     updates = split_updates([Attempts(None, rollouts) for rollouts in batch], plan.train)

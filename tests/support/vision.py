@@ -1,4 +1,4 @@
-"""Tiny random vision-language models, and pictures to show them."""
+"""Tiny random vision-language models, and images to show them."""
 
 import csv
 import io
@@ -14,7 +14,7 @@ from transformers.models.idefics3.image_processing_pil_idefics3 import Idefics3I
 
 import divsearch
 from divsearch.core.messages import ImagePart, Message, TextPart
-from divsearch.data.images import PictureStore
+from divsearch.data.images import ImageStore
 from divsearch.models.starter.tokenizer import build_tokenizer
 from tests.support.tiny_models import END, SHAPE
 
@@ -24,7 +24,7 @@ SMOL_TOKENS = ["<fake_token_around_image>", "<global-img>", "<image>", "<end_of_
 PLACEHOLDER = 260
 TEMPLATE = (
     "{% for m in messages %}{% if m.content is string %}{{ m.content }}{% else %}"
-    "{% for part in m.content %}{{ part.text if part.type == 'text' else 'PICTURE' }}{% endfor %}"
+    "{% for part in m.content %}{{ part.text if part.type == 'text' else 'IMAGE' }}{% endfor %}"
     "{% endif %}{{ '<|end|>' if m.role == 'assistant' else '<|reply|>' }}{% endfor %}"
 )
 TOWERS = {
@@ -44,7 +44,7 @@ def save_tiny_vlm(folder, architecture="qwen2_5_vl", words=(), **changes):
     tokenizer.add_tokens(QWEN_TOKENS if is_qwen else SMOL_TOKENS, special_tokens=True)
     tokenizer.add_tokens(list(words))
     tokenizer.chat_template = TEMPLATE.replace(
-        "PICTURE", "<|vision_start|><|image_pad|><|vision_end|>" if is_qwen else "<image>"
+        "IMAGE", "<|vision_start|><|image_pad|><|vision_end|>" if is_qwen else "<image>"
     )
     text = SHAPE | {"vocab_size": len(tokenizer)} | changes
     config = (_qwen if is_qwen else _smol)(Path(folder), architecture, text, tokenizer)
@@ -100,18 +100,18 @@ def noise(width, height, seed=0):
     )
 
 
-def encoded(picture, kind="PNG", **options):
+def encoded(image, kind="PNG", **options):
     file = io.BytesIO()
-    picture.save(file, kind, **options)
+    image.save(file, kind, **options)
     return file.getvalue()
 
 
-def prepared(picture) -> ImagePart:
-    return PictureStore(Path("pictures"))._keep(encoded(picture))
+def prepared(image) -> ImagePart:
+    return ImageStore(Path("images"))._keep(encoded(image))
 
 
 def showing(*parts):
-    """One user message, of text and pictures."""
+    """One user message, of text and images."""
     return [Message("user", [TextPart(p) if isinstance(p, str) else prepared(p) for p in parts])]
 
 
@@ -123,8 +123,8 @@ def write_table(path, rows, delimiter=","):
     return path
 
 
-def prepare_pictured_questions(count=8, *, some_without=False):
-    """Of several sizes, with two pictures in every third."""
+def prepare_image_questions(count=8, *, some_without=False):
+    """Of several sizes, with two images in every third."""
     rows = []
     for n in range(count):
         noise(16 + 8 * (n % 3), 24 - 8 * (n % 2), n).save(f"{n}.png")
@@ -135,7 +135,7 @@ def prepare_pictured_questions(count=8, *, some_without=False):
         "qa",
         source=write_table("questions.csv", rows),
         holdout=0.25,
-        reward=f"{Path(__file__).with_name('pictured_reward.py')}:reward",
+        reward=f"{Path(__file__).with_name('image_reward.py')}:reward",
         options={"task.image": "image"},
     )
 

@@ -19,7 +19,7 @@ class CpuCore:
     def __init__(self, vllm_config):
         self.config, self.received, self.running, self.is_shut = vllm_config, [], {}, False
         sees = vllm_config.model_config.is_multimodal_model
-        self.pictures = {}  # vLLM sends each once, and then only its name.
+        self.images = {}  # vLLM sends each once, and then only its name.
         self.model = (
             AutoModelForImageTextToText if sees else AutoModelForCausalLM
         ).from_pretrained(vllm_config.model_config.model)
@@ -28,7 +28,7 @@ class CpuCore:
         request = MsgpackDecoder(EngineCoreRequest).decode(MsgpackEncoder().encode(request))
         self.received.append(request)
         features = request.mm_features or ()
-        self.pictures |= {each.identifier: each.data.get_data() for each in features if each.data}
+        self.images |= {each.identifier: each.data.get_data() for each in features if each.data}
         if request.lora_request and not isinstance(self.model, PeftModel):
             path = request.lora_request.lora_path
             PEFTHelper.from_local_dir(path, None).validate_legal(self.config.lora_config)
@@ -68,12 +68,12 @@ class CpuCore:
 
     def _pixels(self, request, tokens):
         """Of a Qwen-VL model."""
-        pictures = [self.pictures[each.identifier] for each in request.mm_features]
-        if not pictures:
+        images = [self.images[each.identifier] for each in request.mm_features]
+        if not images:
             return {}
         return {
-            "pixel_values": torch.cat([each["pixel_values"] for each in pictures]).float(),
-            "image_grid_thw": torch.stack([each["image_grid_thw"] for each in pictures]),
+            "pixel_values": torch.cat([each["pixel_values"] for each in images]).float(),
+            "image_grid_thw": torch.stack([each["image_grid_thw"] for each in images]),
             "mm_token_type_ids": (tokens == self.model.config.image_token_id).long(),
         }
 

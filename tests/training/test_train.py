@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 import divsearch
 from divsearch.config.options import TrainOptions
 from divsearch.training.batches import batch_for
-from divsearch.training.local.actor import Trainee
+from divsearch.training.local.actor import Actor
 from tests.support.runs import history, interrupt_at, weights
 from tests.support.tiny_models import ACCELERATORS, save_tiny_model, tiny_model
 
@@ -61,13 +61,13 @@ def test_the_run_folder(train):
 @pytest.mark.parametrize("options", [{}, {"train.lora_rank": 4}], ids=["full", "lora"])
 def test_plain_transformers_loads_what_was_trained(train, monkeypatch, options):
     tokens, groups = torch.tensor([[5, 6, 7]]), []
-    export = Trainee.export
+    export = Actor.export
 
-    def note_logits(trainee, folder):
-        groups.append(trainee.policy.model(tokens).logits.detach())
-        export(trainee, folder)
+    def note_logits(actor, folder):
+        groups.append(actor.policy.model(tokens).logits.detach())
+        export(actor, folder)
 
-    monkeypatch.setattr(Trainee, "export", note_logits)
+    monkeypatch.setattr(Actor, "export", note_logits)
     folder = Path(train(options=options | {"engine.share_prompt": False}, steps=3)["path"], "model")
     logits = AutoModelForCausalLM.from_pretrained(folder)(tokens).logits
     torch.testing.assert_close(logits, groups[0], atol=1e-4, rtol=0)

@@ -22,7 +22,7 @@ from tests.support.runs import history
 from tests.support.tiny_models import stock_log_probs, tiny_model
 from tests.support.trackers import tensorboard_values
 from tests.support.unformatted import TAUGHT
-from tests.support.vision import changed_towers, prepare_pictured_questions, save_tiny_vlm
+from tests.support.vision import changed_towers, prepare_image_questions, save_tiny_vlm
 from tests.verl.probe import Probe
 from tests.verl.running import COMPARABLE, STARTS_RAY, assert_same_history, on_either_seed, on_verl
 
@@ -197,7 +197,7 @@ def test_a_resumed_lora_runs_model_gives_the_trained_logits(cli, letters, tiny_l
 @pytest.mark.parametrize(("architecture", "frozen"), [("qwen2_5_vl", True), ("qwen3_vl", False)])
 @on_either_seed
 def test_a_vision_language_model_trains_as_it_does_locally(cli, architecture, frozen, seed=0):
-    prepare_pictured_questions(some_without=architecture == "qwen3_vl")
+    prepare_image_questions(some_without=architecture == "qwen3_vl")
     options = sets(
         BRIEF_STEPS, {"train.lr": 1e-4, "train.freeze_vision": frozen, "embedder": "ngram"}
     )

@@ -113,11 +113,11 @@ def test_our_requests_come_back_as_completions(launch, tiny_llama, vllm_cores):
     assert endings == {"token", "a", "limit"}
 
 
-def test_pictures_reach_vllm_through_verls_server(launch, vllm_cores, monkeypatch):
+def test_images_reach_vllm_through_verls_server(launch, vllm_cores, monkeypatch):
     from divsearch.training.verl.engine import ServerEngine
     from tests.support.vision import noise, save_tiny_vlm, showing
 
-    monkeypatch.setattr("ray.put", lambda pictures: pictures)
+    monkeypatch.setattr("ray.put", lambda images: images)
     model = save_tiny_vlm("vlm", "qwen3_vl")
     server, config = launch({"sampling.max_tokens": 4}, model)
 

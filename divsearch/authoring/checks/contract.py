@@ -1,4 +1,4 @@
-"""What every kind's checks share: the contract, and made-up inputs with the cases often forgotten."""
+"""What every kind's checks share, with made-up inputs of the kinds that plugins often forget."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

@@ -44,12 +44,12 @@ def _calls(strategy: SearchStrategy) -> list[Call]:
     for turn in range(ROUNDS):
         require(calls and all(isinstance(c, Call) for c in calls), "Yield a list of `Call`s.")
         scores = enumerate(rng.random(len(calls)).tolist(), len(made))
-        broods = [
+        by_call = [
             [Candidate(n, str(n), {"c": score}, score)] * bool(turn % 3) for n, score in scores
         ]
         made += calls
         try:
-            calls = exploration.send(broods)
+            calls = exploration.send(by_call)
         except StopIteration:
             require(False, "`explore` ended. Loop for ever: the budget is what stops it.")
     return made

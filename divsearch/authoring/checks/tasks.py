@@ -136,7 +136,7 @@ def gold_beats_nothing(make: Make) -> None:
             require(
                 best > max(0, empty),
                 f"On problem '{problem.id}', {answers[0]!r:.40} scores {best:g}, and an empty "
-                f"answer {empty:g}. Mend `score`, or give a right one in `reference_answer`.",
+                f"answer {empty:g}. Fix `score`, or give a right one in `reference_answer`.",
             )
     if not tried:
         raise Skipped("it has no plain gold, reference_answer or demonstration")

@@ -127,7 +127,7 @@ class DataSet:
                 str(split): [n for p in dict.fromkeys(paths) for n in named[_name(p, folder)]]
                 for split, paths in builder.config.data_files.items()
             }
-        if builder.name == "imagefolder":  # Its rows are in metadata files, which name pictures.
+        if builder.name == "imagefolder":  # Its rows are in metadata files, which name images.
             splits = {split: list(filter(row_suffix, names)) for split, names in splits.items()}
         if not any(splits.values()):
             raise no_rows

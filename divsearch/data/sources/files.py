@@ -51,7 +51,7 @@ def with_shared_images(read: Callable[[], NumberedRows]) -> NumberedRows:
 
 
 def _shelve(read: Callable[[], NumberedRows], shelf: IO[bytes]) -> dict[str, tuple[int, int]]:
-    """The start and length on `shelf` of each picture that another row refers to."""
+    """The start and length on `shelf` of each image that another row refers to."""
     places = {}
     with muted():
         cells = (row["image"].strip() for _, row in read())

@@ -1,4 +1,4 @@
-"""Finding the file that a row names for its picture."""
+"""Finding the file that a row names for its image."""
 
 import os
 import zipfile
@@ -9,12 +9,12 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 
 from divsearch.core.errors import UsageError, describe
-from divsearch.core.images import BadPicture, check_bytes
+from divsearch.core.images import BadImage, check_bytes
 
 Fetchers = Mapping[str, Callable[[], Path]]
 
 
-class PictureFiles(ExitStack):
+class ImageFiles(ExitStack):
     """A name is sought beside its file of rows and in `images/` there, then one folder up, and
     then in any `images*.zip` of those two folders. An address is never fetched.
 
@@ -36,7 +36,7 @@ class PictureFiles(ExitStack):
                 check_bytes(path.stat().st_size)
                 return path.read_bytes()
             except OSError as error:
-                raise BadPicture(f"cannot be read ({describe(error)})") from error
+                raise BadImage(f"cannot be read ({describe(error)})") from error
         for archive in self._archives(folder):
             if member := next(filter(None, map(archive.NameToInfo.get, names)), None):
                 return _unzipped(archive, member)
@@ -75,4 +75,4 @@ def _unzipped(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
         with archive.open(member) as file:
             return file.read(member.file_size)
     except (OSError, RuntimeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise BadPicture(f"is damaged in {archive.filename} ({describe(error)})") from error
+        raise BadImage(f"is damaged in {archive.filename} ({describe(error)})") from error

@@ -14,9 +14,9 @@ from divsearch.core.errors import UsageError, describe
 from divsearch.core.problem import Problem
 from divsearch.core.reading import FieldError, LeftOut, field_error
 from divsearch.core.task import Task
-from divsearch.data.images import PictureStore
+from divsearch.data.images import ImageStore
 from divsearch.data.sources.files import RowFile
-from divsearch.data.sources.image_files import PictureFiles
+from divsearch.data.sources.image_files import ImageFiles
 from divsearch.data.sources.tables import MissingColumn, listing
 from divsearch.data.splits import repeated
 from divsearch.store.rows import Row
@@ -64,11 +64,11 @@ def _ids_in(row: Row) -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class Pictures:
-    """Where rows' pictures are found, and where they are kept."""
+class Images:
+    """Where rows' images are found, and where they are kept."""
 
-    files: PictureFiles
-    store: PictureStore
+    files: ImageFiles
+    store: ImageStore
 
 
 def read_part(
@@ -77,14 +77,14 @@ def read_part(
     left_out: Counter[str],
     read_row: ReadRow | None = None,
     columns: Sequence[str] | None = None,
-    pictures: Pictures | None = None,
+    images: Images | None = None,
 ) -> Iterator[Problem]:
     """The problems in one part's files, by the task's `read_row` and `columns` by default."""
     columns = task.columns() if columns is None else columns
     with muted():
         ids = Ids.choose(row for _, _, row in _rows(files, task, columns))
-    with PictureFiles() as nearby:
-        pictures = pictures or Pictures(nearby, PictureStore.unprepared())
+    with ImageFiles() as nearby:
+        images = images or Images(nearby, ImageStore.unprepared())
         for position, (path, number, row) in enumerate(_rows(files, task, columns)):
             place, problem_id = f"{path}, row {number}", ids.of(row, position)
             if read_row is None and not columns:
@@ -96,7 +96,7 @@ def read_part(
             if ids.passed_over and problem.id == problem_id:
                 field, ids = ids.passed_over, Ids(None)
                 say(f"{path}: '{field}' is blank or repeats, so ids are row numbers from 0.")
-            yield pictures.store.adopt(problem, partial(pictures.files.read, path), place)
+            yield images.store.adopt(problem, partial(images.files.read, path), place)
 
 
 def _check_prepared_for(task: Task, row: Row, path: Path) -> None:
@@ -142,7 +142,7 @@ def _bad_row(place: str, row: Row, task: Task, error: Exception) -> UsageError:
         error = FieldError(str(error).strip("'"), "is missing")
     elif isinstance(error, ValidationError):
         error = field_error(error)
-    reason, fix = describe(error), "Mend or remove that row."
+    reason, fix = describe(error), "Fix or remove that row."
     if isinstance(error, FieldError):
         reason = str(error)
         if error.field.partition(".")[0] not in row and error.field not in row:

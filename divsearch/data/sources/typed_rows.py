@@ -128,7 +128,7 @@ def decoded(
         except ValueError as error:
             raise UsageError(
                 f"{path}, row {number}, does not fit its declared features ({error}).",
-                "Mend the row, or the features.",
+                "Fix the row, or the features.",
             ) from error
 
 
@@ -148,7 +148,7 @@ def _stored_features(schema: Any, path: Path) -> Features | None:
 
 
 def _decoder(feature: Any, is_text: bool) -> Decode | None:
-    """None for a feature that needs none. Pictures stay as the bytes of their files."""
+    """None for a feature that needs none. Images stay as the bytes of their files."""
     if isinstance(feature, Mapping):
         inner = {name: d for name, part in feature.items() if (d := _decoder(part, is_text))}
         return partial(_each_field, inner) if inner else None

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from divsearch.models.devices import Placement
     from divsearch.models.policy import Policy
-    from divsearch.models.shared_prompt.activations import Tape
+    from divsearch.models.shared_prompt.activations import ActivationCache
     from divsearch.models.source import ModelSource
 
 
@@ -74,13 +74,13 @@ class LocalEngine(Engine):
         policy: "Policy",
         source: "ModelSource",
         fitting_tokens: int | None = None,
-        tape: "Tape | None" = None,
+        activations: "ActivationCache | None" = None,
     ) -> Self:
         """In place of `load`, samples from a model that a trainer holds."""
         from divsearch.engines.local.sampler import Sampler
 
         tokens = self.batch_tokens or fitting_tokens
-        self._sampler = Sampler(policy, source.chat, tokens, self.cuda_graphs, tape)
+        self._sampler = Sampler(policy, source.chat, tokens, self.cuda_graphs, activations)
         return self
 
     def generate(

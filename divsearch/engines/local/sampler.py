@@ -18,9 +18,9 @@ from divsearch.core.sampling import Sampling
 from divsearch.engines.local.replies import Replies
 from divsearch.models.chat import Chat
 from divsearch.models.policy import Memory, Policy
-from divsearch.models.shared_prompt.activations import Tape
+from divsearch.models.shared_prompt.activations import ActivationCache
 from divsearch.models.shared_prompt.decoder import GraphedDecoder, SharedDecoder
-from divsearch.models.vision.prompts import Sight
+from divsearch.models.vision.prompts import ImageInputs
 
 
 def generate_sharing(decoder: SharedDecoder, replies: Replies) -> None:
@@ -31,22 +31,25 @@ def generate_sharing(decoder: SharedDecoder, replies: Replies) -> None:
 
 
 def generate_recording(
-    decoder: SharedDecoder, replies: Replies, prompts: Sequence[Sequence[int]], tape: Tape
+    decoder: SharedDecoder,
+    replies: Replies,
+    prompts: Sequence[Sequence[int]],
+    activations: ActivationCache,
 ) -> None:
-    with tape.recording(sum(map(len, prompts))) as places:
+    with activations.recording(sum(map(len, prompts))) as places:
         replies.extend(decoder.start())
     ends = np.cumsum(list(map(len, prompts)))
     for prompt, own in zip(prompts, np.split(places, ends[:-1]), strict=True):
-        tape.name(own, prompt)
+        activations.name(own, prompt)
     fed: list[list[int]] = [[] for _ in decoder.rows]
     while not replies.finished:
         rows = replies.open_rows
-        with tape.recording(len(rows)) as places:
+        with activations.recording(len(rows)) as places:
             replies.extend(decoder.advance(rows, replies.last_tokens_R[rows]))
         for row, place in zip(decoder.rows.tolist(), places.tolist(), strict=True):
             fed[row].append(place)
     for row, tokens in enumerate(replies.tokens()):
-        tape.name(
+        activations.name(
             np.array(fed[row], dtype=np.int64), prompts[row * len(prompts) // len(fed)], tokens
         )
 
@@ -72,7 +75,7 @@ def generate_plainly(
     try:
         model.generate(
             input_ids=tokens_RL,
-            **Sight.of(prompts, model.device).plain_arguments(tokens_RL, model.config),
+            **ImageInputs.of(prompts, model.device).plain_arguments(tokens_RL, model.config),
             attention_mask=real_RL.to(model.device),
             generation_config=GenerationConfig(
                 do_sample=False, max_new_tokens=max_tokens, use_cache=True, pad_token_id=0
@@ -100,7 +103,7 @@ class Sampler:
     batch_tokens: int | None = None
     """By default, what fits beside the weights."""
     graphs: bool = True
-    tape: Tape | None = None
+    activations: ActivationCache | None = None
 
     def generate(
         self,
@@ -183,10 +186,10 @@ class Sampler:
                 is_graphed = self.graphs and placement.device.type == "cuda"
                 kind = GraphedDecoder if is_graphed else SharedDecoder
                 decoder = kind(model, prompts, samples, max_tokens, placement.device)
-                if self.tape and self.tape.has_room(
+                if self.activations and self.activations.has_room(
                     sum(map(len, prompts)) + len(seeds) * max_tokens
                 ):
-                    generate_recording(decoder, replies, prompts, self.tape)
+                    generate_recording(decoder, replies, prompts, self.activations)
                 else:
                     generate_sharing(decoder, replies)
             else:

@@ -17,7 +17,7 @@ from divsearch.core.rollout import Rollout
 from divsearch.core.sampling import Sampling
 from divsearch.engines.vllm.engine import Adapter, logprobs_mode
 from divsearch.models.chat import NEVER, Chat
-from divsearch.models.vision.prompts import PicturedPrompt
+from divsearch.models.vision.prompts import ImagePrompt
 
 ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
@@ -32,7 +32,7 @@ STDOUT, STDERR = 1, 2
 
 MOST_QUEUED = 4096
 """Enough to keep vLLM's batches full, without a copy of the prompt for every reply to come."""
-MOST_QUEUED_WITH_PICTURES = 512
+MOST_QUEUED_WITH_IMAGES = 512
 
 
 @contextmanager
@@ -149,7 +149,7 @@ class VllmSampler:
         lora = self.adapter and LoRARequest("adapter", 1, str(self.adapter.folder))
         inputs = self._inputs([prompt for prompt, _ in jobs])
         waiting = enumerate(zip(inputs, (seed for _, seed in jobs), strict=True))
-        most = MOST_QUEUED_WITH_PICTURES if self.chat.vision else MOST_QUEUED
+        most = MOST_QUEUED_WITH_IMAGES if self.chat.vision else MOST_QUEUED
         while True:
             room = most - engine.get_num_unfinished_requests()
             for index, (prompt, seed) in islice(waiting, room):
@@ -161,19 +161,19 @@ class VllmSampler:
                 yield int(output.request_id), output.outputs[0]
 
     def _inputs(self, prompts: Sequence[list[int]]) -> Iterator[Any]:
-        """Each is rendered as it is sent, since vLLM's cache of pictures mirrors its engine's."""
+        """Each is rendered as it is sent, since vLLM's cache of images mirrors its engine's."""
         from vllm.inputs import TokensPrompt, tokens_input
 
         for _, siblings in groupby(prompts, key=id):
             first, *rest = siblings
-            if not isinstance(first, PicturedPrompt):
+            if not isinstance(first, ImagePrompt):
                 yield from map(tokens_input, [first, *rest])
                 continue
-            pictures = list(first.pictures())
+            images = list(first.images())
             for _ in [first, *rest]:
                 prompt = TokensPrompt(
                     prompt_token_ids=first.compact,
-                    multi_modal_data={"image": pictures},
+                    multi_modal_data={"image": images},
                     mm_processor_kwargs=dict(first.options),
                 )
                 yield self.llm_engine.renderer.render_cmpl([prompt])[0]

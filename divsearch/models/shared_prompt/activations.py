@@ -1,8 +1,8 @@
 """An update on a CPU that takes its forward pass from the sampler.
 
 A step's first update learns from the very weights that sampled, so the sampler has already made
-every product of its forward pass. A `Tape` keeps them, and each block's output. The update looks
-the outputs up. Its backward pass then rebuilds one block at a time around the kept products.
+every product of its forward pass. They are kept, with each block's output. The update looks the
+outputs up. Its backward pass then rebuilds one block at a time around the kept products.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -22,7 +22,7 @@ from divsearch.models.token_groups import TokenGroup
 Name = tuple[tuple[int, ...], ...]
 
 
-class Tape:
+class ActivationCache:
     """Each layer's outputs, a row for each token fed since the weights last changed."""
 
     def __init__(self, model: Any, most_bytes: int) -> None:

@@ -21,7 +21,7 @@ from divsearch.models.shared_prompt.attention import (
     packed_logits,
     padded_indices,
 )
-from divsearch.models.vision.prompts import Sight
+from divsearch.models.vision.prompts import ImageInputs
 
 FIRST_WINDOW = 128
 
@@ -44,9 +44,10 @@ class SharedDecoder:
         indices_PL, real_PL = padded_indices(lengths_P)
         self._prompts = Sequences(indices_PL, real_PL, device)
         self._tokens_T = torch.tensor(list(chain.from_iterable(prompts)), device=device)
-        self._sight = Sight.of(prompts, device)
+        self._images = ImageInputs.of(prompts, device)
         self._positions_T, self._next_positions_P = (
-            torch.as_tensor(each, device=device) for each in self._sight.packed_positions(lengths_P)
+            torch.as_tensor(each, device=device)
+            for each in self._images.packed_positions(lengths_P)
         )
         self._lengths_P = torch.as_tensor(lengths_P, device=device)
         self._padding = None if real_PL.all() else torch.as_tensor(~real_PL, device=device)
@@ -60,7 +61,7 @@ class SharedDecoder:
         """Every reply's first logits."""
         ends_P = self._lengths_P.cumsum(0) - 1
         logits_PV = packed_logits(
-            self._model, self, self._tokens_T, self._positions_T, ends_P, **self._sight.pixels
+            self._model, self, self._tokens_T, self._positions_T, ends_P, **self._images.pixels
         )
         return logits_PV.repeat_interleave(self._samples, dim=0)
 

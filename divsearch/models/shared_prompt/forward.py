@@ -17,7 +17,7 @@ from divsearch.models.shared_prompt.attention import (
     padded_indices,
 )
 from divsearch.models.token_groups import TokenGroup
-from divsearch.models.vision.prompts import Sight
+from divsearch.models.vision.prompts import ImageInputs
 
 MERGING_DEVICES = ("cpu",)
 
@@ -43,9 +43,9 @@ class _Branches:
         count, longest = replies_RL.shape
 
         tokens = [*chain.from_iterable(group.prompt for group in groups), *chain.from_iterable(fed)]
-        sight = Sight.of([group.prompt for group in groups], device)
-        self.pixels = sight.pixels
-        of_prompts, next_P = sight.packed_positions(lengths_P)
+        inputs = ImageInputs.of([group.prompt for group in groups], device)
+        self.pixels = inputs.pixels
+        of_prompts, next_P = inputs.packed_positions(lengths_P)
         of_replies = (next_P[owners_R, None] + np.arange(longest))[in_reply_RL]
         positions = np.hstack([of_prompts, np.tile(of_replies, (*of_prompts.shape[:-1], 1))])
         prompt_ends_R = (np.cumsum(lengths_P) - 1)[owners_R]
@@ -92,7 +92,7 @@ def plain_reply_logits(model: Any, groups: Sequence[TokenGroup], device: torch.d
     offsets_L = torch.arange(tokens_RL.shape[1], device=device)
     real_RL = offsets_L < torch.tensor([len(row) for row in rows], device=device)[:, None]
     firsts_R = torch.tensor([len(prompt) - 1 for prompt, _ in pairs], device=device)
-    pixels = Sight.of([p for p, _ in pairs], device).plain_arguments(tokens_RL, model.config)
+    pixels = ImageInputs.of([p for p, _ in pairs], device).plain_arguments(tokens_RL, model.config)
     logits_RLV = model(
         input_ids=tokens_RL, attention_mask=real_RL.long(), use_cache=False, **pixels
     ).logits

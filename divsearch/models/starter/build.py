@@ -154,8 +154,8 @@ def _warm_up(folder: Path, chat: Chat, card: StarterCard, curriculum: Curriculum
         words = chat.tokenizer.get_added_vocab()
         with shared_pieces(model, words, curriculum.options.near_numbers):
             imitate(policy, chat, curriculum, "Warming up the starter", saved)
-    with building(folder, durable=True) as draft:
-        save_model(model, chat, draft)
+    with building(folder, durable=True) as temporary:
+        save_model(model, chat, temporary)
     saved.unlink(missing_ok=True)
 
 

@@ -1,1 +1,1 @@
-"""Pictures as the inputs of vision-language models."""
+"""Images as the inputs of vision-language models."""

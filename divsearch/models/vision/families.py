@@ -1,4 +1,4 @@
-"""How each family of vision-language models turns a picture into tokens and pixels.
+"""How each family of vision-language models turns an image into tokens and pixels.
 
 Only the image processors that run on Pillow are used. Qwen's whole processor also loads one for
 videos, which needs torchvision.
@@ -29,7 +29,7 @@ PROCESSOR_FILES = (
 
 class Vision(ABC):
     tower: ClassVar[tuple[str, ...]]
-    """The modules that encode a picture, up to the language model's width."""
+    """The modules that encode an image, up to the language model's width."""
     image_processor: ClassVar[str]
     """By its module: transformers 5.9 hides some from its top level unless torchvision is there."""
     merge_size: int | None = None
@@ -49,10 +49,10 @@ class Vision(ABC):
 
     @abstractmethod
     def expansion(self, size: Size, options: Mapping[str, Any]) -> Sequence[int]:
-        """The tokens that take the place of a picture's placeholder. It decodes nothing."""
+        """The tokens that take the place of an image's placeholder. It decodes nothing."""
 
     @abstractmethod
-    def pixels(self, pictures: Sequence[Image], options: Mapping[str, Any]) -> dict[str, Tensor]:
+    def pixels(self, images: Sequence[Image], options: Mapping[str, Any]) -> dict[str, Tensor]:
         """The model's arguments. Those of several prompts join along their first axis."""
 
     def save(self, folder: Path) -> None:
@@ -77,12 +77,12 @@ class QwenVision(Vision):
         patches = self._images.get_number_of_image_patches(size[1], size[0], {})
         return [self.image_token] * (patches // self._images.merge_size**2)
 
-    def pixels(self, pictures: Sequence[Image], options: Mapping[str, Any]) -> dict[str, Tensor]:
-        return dict(self._images(images=list(pictures), return_tensors="pt"))
+    def pixels(self, images: Sequence[Image], options: Mapping[str, Any]) -> dict[str, Tensor]:
+        return dict(self._images(images=list(images), return_tensors="pt"))
 
 
 class SmolVision(Vision):
-    """It scales every picture to a fixed number of tiles across, however small the picture is."""
+    """It scales every image to a fixed number of tiles across, however small the image is."""
 
     tower = ("vision_model", "connector")
     image_processor = "idefics3.image_processing_pil_idefics3:Idefics3ImageProcessorPil"
@@ -115,9 +115,9 @@ class SmolVision(Vision):
             self._expansions[tiling] = encoded["input_ids"][0]
         return self._expansions[tiling]
 
-    def pixels(self, pictures: Sequence[Image], options: Mapping[str, Any]) -> dict[str, Tensor]:
+    def pixels(self, images: Sequence[Image], options: Mapping[str, Any]) -> dict[str, Tensor]:
         """A row for each tile, so that none is padding. The model flattens them all the same."""
-        tiles = self._images(images=[list(pictures)], return_tensors="pt", **options)
+        tiles = self._images(images=[list(images)], return_tensors="pt", **options)
         return {
             name: tiles[name].transpose(0, 1) for name in ("pixel_values", "pixel_attention_mask")
         }
@@ -133,7 +133,7 @@ SUPPORTED = "Qwen2-VL, Qwen2.5-VL, Qwen3-VL or SmolVLM"
 
 
 def placeholder_ids(config: Any) -> tuple[int, ...]:
-    """The tokens that a model fills with a picture's features, and so must never write."""
+    """The tokens that a model fills with an image's features, and so must never write."""
     if config.model_type not in FAMILIES:
         return ()
     ids = (getattr(config, name, None) for name in ("image_token_id", "video_token_id"))

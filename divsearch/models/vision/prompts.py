@@ -1,4 +1,4 @@
-"""A prompt's tokens, with the pictures that fill its placeholders."""
+"""A prompt's tokens, with the images that fill its placeholders."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from divsearch.core.images import Size
 from divsearch.models.vision.families import Vision
 
 
-class PicturedPrompt(list[int]):
+class ImagePrompt(list[int]):
     """The tokens after expansion. Pixels are made only when asked for, and are never kept."""
 
     def __init__(
@@ -23,29 +23,29 @@ class PicturedPrompt(list[int]):
         vision: Vision,
         compact: Sequence[int],
         sizes: Sequence[Size],
-        pictures: Callable[[], Sequence[Image]],
+        images: Callable[[], Sequence[Image]],
         options: Mapping[str, Any],
     ) -> None:
         super().__init__()
-        self.vision, self.pictures, self.options = vision, pictures, options
+        self.vision, self.images, self.options = vision, images, options
         self.compact = list(compact)
-        """With one placeholder for each picture, as vLLM takes them."""
+        """With one placeholder for each image, as vLLM takes them."""
         if (count := self.compact.count(vision.image_token)) != len(sizes):
             raise UsageError(
-                f"The model's chat template made room for {count} of {len(sizes)} pictures.",
-                "Use a model whose template takes pictures, in the role that shows them.",
+                f"The model's chat template made room for {count} of {len(sizes)} images.",
+                "Use a model whose template takes images, in the role that shows them.",
             )
         expansions = (_expansion(vision, size, options) for size in sizes)
         for token in compact:
             self.extend(next(expansions) if token == vision.image_token else [token])
 
     def pixels(self) -> dict[str, Tensor]:
-        return self.vision.pixels(self.pictures(), self.options)
+        return self.vision.pixels(self.images(), self.options)
 
     def positions(self, pixels: Mapping[str, Tensor]) -> Ints:
         """Of shape (3, length + 1): time, row and column, ending with those of the next token.
 
-        A picture's tokens lie on a grid, so the text after it goes on from its longer side.
+        An image's tokens lie on a grid, so the text after it goes on from its longer side.
         """
         positions_3L = np.tile(np.arange(len(self) + 1), (3, 1))
         if not (merge := self.vision.merge_size):
@@ -65,36 +65,36 @@ def _expansion(vision: Vision, size: Size, options: Mapping[str, Any]) -> Sequen
         return vision.expansion(size, options)
     except ValueError as error:
         raise UsageError(
-            f"The model cannot take a picture of {size[0]} × {size[1]} pixels ({error}).",
-            "Pad that picture, or remove its row.",
+            f"The model cannot take an image of {size[0]} × {size[1]} pixels ({error}).",
+            "Pad that image, or remove its row.",
         ) from error
 
 
 @dataclass(frozen=True)
-class Sight:
-    """What several prompts' pictures add to a forward pass."""
+class ImageInputs:
+    """What several prompts' images add to a forward pass."""
 
     pixels: dict[str, Tensor]
     positions: list[Ints] | None
     """Each prompt's `positions`, if they are not simply its tokens' indices."""
 
     @staticmethod
-    def of(prompts: Sequence[Sequence[int]], device: torch.device) -> "Sight":
-        pictured = {id(p): p for p in prompts if isinstance(p, PicturedPrompt)}
-        if not pictured:
-            return Sight({}, None)
-        pixels = {key: prompt.pixels() for key, prompt in pictured.items()}
+    def of(prompts: Sequence[Sequence[int]], device: torch.device) -> "ImageInputs":
+        showing = {id(p): p for p in prompts if isinstance(p, ImagePrompt)}
+        if not showing:
+            return ImageInputs({}, None)
+        pixels = {key: prompt.pixels() for key, prompt in showing.items()}
         in_order = [pixels[id(prompt)] for prompt in prompts if id(prompt) in pixels]
         joined = {n: torch.cat([own[n] for own in in_order]).to(device) for n in in_order[0]}
-        if not next(iter(pictured.values())).vision.merge_size:
-            return Sight(joined, None)
+        if not next(iter(showing.values())).vision.merge_size:
+            return ImageInputs(joined, None)
         positions = [
-            pictured[id(prompt)].positions(pixels[id(prompt)])
-            if id(prompt) in pictured
+            showing[id(prompt)].positions(pixels[id(prompt)])
+            if id(prompt) in showing
             else np.tile(np.arange(len(prompt) + 1), (3, 1))
             for prompt in prompts
         ]
-        return Sight(joined, positions)
+        return ImageInputs(joined, positions)
 
     def packed_positions(self, lengths_P: Ints) -> tuple[Ints, Ints]:
         """Those of the prompts end to end, on one axis or three; and each one's next position."""

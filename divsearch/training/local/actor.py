@@ -13,14 +13,14 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from divsearch.core.errors import UsageError
 from divsearch.core.seeds import derive_seed
 from divsearch.models.policy import Memory
-from divsearch.models.shared_prompt.activations import Tape
+from divsearch.models.shared_prompt.activations import ActivationCache
 from divsearch.models.source import save_model
 from divsearch.models.token_groups import TokenGroup
 from divsearch.models.vision.families import freeze_tower
 from divsearch.training.plan import Plan
 
 
-class Trainee:
+class Actor:
     def __init__(self, plan: Plan) -> None:
         options, placement = plan.train, plan.engine.placement()
         self._chat = plan.source.chat
@@ -38,14 +38,18 @@ class Trainee:
         self.parameters: dict[str, Tensor] = {n: p for n, p in named if p.requires_grad}
         trained = sum(parameter.numel() for parameter in self.parameters.values())
         self.memory = Memory.of(self.policy, trained, copies=2 if self._frozen else 1)
-        # Prompts with other pictures have the same tokens, and checkpointing is for short memory.
+        # Prompts with other images have the same tokens, and checkpointing is for short memory.
         can_record = placement.is_plain_cpu and self.policy.shares_prompt and not self._chat.vision
         can_record &= not options.gradient_checkpointing
-        self.tape = Tape(self.policy.model, self.memory.working_bytes // 2) if can_record else None
+        self.activations = (
+            ActivationCache(self.policy.model, self.memory.working_bytes // 2)
+            if can_record
+            else None
+        )
 
     def forget_products(self) -> None:
-        if self.tape:
-            self.tape.clear()
+        if self.activations:
+            self.activations.clear()
 
     @torch.no_grad()
     def reference_log_probs(self, groups: Sequence[TokenGroup], temperature: float) -> Tensor:

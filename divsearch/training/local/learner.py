@@ -18,7 +18,7 @@ from divsearch.core.rollout import Rollout
 from divsearch.models.policy import FEWEST_TOKENS
 from divsearch.models.token_groups import TokenGroup, micro_batches
 from divsearch.training.batches import Update
-from divsearch.training.local.actor import Trainee
+from divsearch.training.local.actor import Actor
 from divsearch.training.metrics import Metrics, check_finite, learning_metrics
 
 # The bounds that veRL uses to keep an exponential finite.
@@ -93,15 +93,15 @@ class _MicroBatch:
 
 
 class Learner:
-    def __init__(self, trainee: Trainee, options: ResolvedTrainOptions, temperature: float) -> None:
-        self._trainee, self._options, self._temperature = trainee, options, temperature
-        self._parameters = list(trainee.parameters.values())
+    def __init__(self, actor: Actor, options: ResolvedTrainOptions, temperature: float) -> None:
+        self._actor, self._options, self._temperature = actor, options, temperature
+        self._parameters = list(actor.parameters.values())
         self.optimiser = torch.optim.AdamW(
             self._parameters, options.lr, weight_decay=options.weight_decay, fused=True
         )
-        fitting = trainee.memory.learning_tokens(checkpointing=options.gradient_checkpointing)
+        fitting = actor.memory.learning_tokens(checkpointing=options.gradient_checkpointing)
         self._budget = options.micro_batch_tokens or fitting
-        is_cpu = trainee.policy.placement.device.type == "cpu"
+        is_cpu = actor.policy.placement.device.type == "cpu"
         self._enough = ENOUGH_FOR_A_CPU if is_cpu and not options.micro_batch_tokens else None
         self.updates_begun = 0
 
@@ -129,12 +129,12 @@ class Learner:
         # The first update is made by the very policy that sampled, so it needs no extra pass.
         with torch.no_grad():
             for micro in chain(*cut[1:]):
-                log_probs_T = self._trainee.policy.log_probs(micro.groups, self._temperature)
+                log_probs_T = self._actor.policy.log_probs(micro.groups, self._temperature)
                 micro.starting_log_probs_T = micro.sampled(log_probs_T)
         return list(map(self._update, cut))
 
     def _cut(self, update: Update) -> list[_MicroBatch]:
-        options, policy = self._options, self._trainee.policy
+        options, policy = self._options, self._actor.policy
 
         def is_needed(rollout: Rollout) -> bool:
             """One that has no gradient counts in the mean, and need not be computed."""
@@ -158,8 +158,8 @@ class Learner:
 
         siblings = (list(filter(is_needed, group)) for group in update)
         groups = [TokenGroup(g[0].prompt, [r.tokens or () for r in g]) for g in siblings if g]
-        tape = self._trainee.tape
-        enough = None if tape and tape.holds(groups) else self._enough
+        activations = self._actor.activations
+        enough = None if activations and activations.holds(groups) else self._enough
         pieces = list(
             micro_batches(groups, self._budget, shared=policy.shares_prompt, enough=enough)
         )
@@ -175,7 +175,7 @@ class Learner:
         totals: Counter[str] = Counter()
         for micro in update:
             totals.update(self._backward(micro))
-        self._trainee.forget_products()
+        self._actor.forget_products()
         for parameter in self._parameters:  # With no signal the gradient is zero, not absent.
             if parameter.grad is None:
                 parameter.grad = torch.zeros_like(parameter)
@@ -187,11 +187,11 @@ class Learner:
         return {**totals, "grad_norm": norm, "sampler_gap": totals["gap"] / max(1, totals["fresh"])}
 
     def _backward(self, micro: _MicroBatch) -> dict[str, float]:
-        trainee, reference_T = self._trainee, None
+        actor, reference_T = self._actor, None
         if self._options.kl:
-            reference_T = trainee.reference_log_probs(micro.groups, self._temperature)
-        tape = trainee.tape
-        with tape.playing(micro.groups) if tape else nullcontext():
+            reference_T = actor.reference_log_probs(micro.groups, self._temperature)
+        activations = actor.activations
+        with activations.playing(micro.groups) if activations else nullcontext():
             loss, measured = self._loss(micro, reference_T)
             loss.backward()
         return measured
@@ -200,7 +200,7 @@ class Learner:
         self, micro: _MicroBatch, reference_T: Tensor | None
     ) -> tuple[Tensor, dict[str, float]]:
         options = self._options
-        log_probs_T, entropy_T = self._trainee.policy.assess(
+        log_probs_T, entropy_T = self._actor.policy.assess(
             micro.groups, self._temperature, entropy=options.entropy_bonus > 0
         )
         log_probs_T, starting_T = micro.sampled(log_probs_T), micro.starting_log_probs_T

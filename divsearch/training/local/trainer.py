@@ -16,14 +16,14 @@ from divsearch.core.estimator import Step
 from divsearch.engines.local.engine import LocalEngine
 from divsearch.models.devices import cpu_threads
 from divsearch.models.policy import Memory, Policy
-from divsearch.models.shared_prompt.activations import Tape
+from divsearch.models.shared_prompt.activations import ActivationCache
 from divsearch.models.source import ModelSource
 from divsearch.models.supervised import Imitation
 from divsearch.store.run_folder import RunFolder
 from divsearch.training.batches import Update
 from divsearch.training.checkpoints import unloadable
 from divsearch.training.format_warmup import Imitate
-from divsearch.training.local.actor import Trainee
+from divsearch.training.local.actor import Actor
 from divsearch.training.local.learner import Learner
 from divsearch.training.loop import take_steps
 from divsearch.training.metrics import Metrics
@@ -78,29 +78,29 @@ class LocalTrainer:
         if plan.embedder:
             plan.embedder.load(trust_code=plan.trust_code)
         self._plan = plan
-        self._trainee = Trainee(plan)
-        self._learner = Learner(self._trainee, plan.train, plan.sampling.temperature)
-        self._use(self._trainee.tape)
-        say(f"Device: {self._trainee.policy}.")
+        self._actor = Actor(plan)
+        self._learner = Learner(self._actor, plan.train, plan.sampling.temperature)
+        self._use(self._actor.activations)
+        say(f"Device: {self._actor.policy}.")
 
     def steps(self, run: RunFolder) -> Generator[Metrics, None, None]:
         with cpu_threads(self._plan.engine.threads):
             for line in take_steps(self._plan, self, run):
-                self._trainee.forget_products()  # Those of validation.
+                self._actor.forget_products()  # Those of validation.
                 yield line
 
     @contextmanager
     def imitating(self) -> Iterator[Imitate]:
-        self._use(tape=None)
+        self._use(activations=None)
         try:
-            yield Imitation(self._trainee.policy, self._learner.micro_batch_tokens).update
+            yield Imitation(self._actor.policy, self._learner.micro_batch_tokens).update
         finally:
-            self._use(self._trainee.tape)
+            self._use(self._actor.activations)
 
-    def _use(self, tape: Tape | None) -> None:
-        plan, trainee = self._plan, self._trainee
+    def _use(self, activations: ActivationCache | None) -> None:
+        plan, actor = self._plan, self._actor
         self.engine = plan.engine.use(
-            trainee.policy, plan.source, trainee.memory.sampling_tokens(), tape
+            actor.policy, plan.source, actor.memory.sampling_tokens(), activations
         )
 
     @property
@@ -111,10 +111,10 @@ class LocalTrainer:
         return self._learner.learn(updates, step)
 
     def save(self, folder: Path) -> None:
-        save_state(folder, self._trainee.parameters, self._learner.optimiser)
+        save_state(folder, self._actor.parameters, self._learner.optimiser)
 
     def load(self, folder: Path) -> None:
-        load_state(folder, self._trainee.parameters, self._learner.optimiser)
+        load_state(folder, self._actor.parameters, self._learner.optimiser)
 
     def export(self, folder: Path) -> None:
-        self._trainee.export(folder)
+        self._actor.export(folder)

@@ -14,17 +14,17 @@ from verl.workers.utils.padding import response_from_nested
 
 from divsearch.core.rollout import Rollout
 from divsearch.models.vision.families import Vision
-from divsearch.models.vision.prompts import PicturedPrompt
+from divsearch.models.vision.prompts import ImagePrompt
 from divsearch.training.batches import Update
 
 CORRECTION_KEYS = ("rollout_is", "rollout_rs")
 
 
-def picture_fields(rollouts: Sequence[Rollout], vision: Vision) -> dict[str, Any]:
+def image_fields(rollouts: Sequence[Rollout], vision: Vision) -> dict[str, Any]:
     """A group's rows share one copy of its pixels, though veRL encodes them for each."""
     prompts = {id(rollout.prompt): rollout.prompt for rollout in rollouts}
     pixels = {
-        group: prompt.pixels() if isinstance(prompt, PicturedPrompt) else {}
+        group: prompt.pixels() if isinstance(prompt, ImagePrompt) else {}
         for group, prompt in prompts.items()
     }
     fields: dict[str, Any] = {
@@ -39,7 +39,7 @@ def picture_fields(rollouts: Sequence[Rollout], vision: Vision) -> dict[str, Any
 def _positions(rollout: Rollout, pixels: dict[str, Tensor]) -> Tensor:
     """Of shape (4, length): veRL wants each token's index above its three positions."""
     positions_4L = np.tile(np.arange(len(rollout.prompt) + len(rollout.mask_T)), (4, 1))
-    if isinstance(rollout.prompt, PicturedPrompt):
+    if isinstance(rollout.prompt, ImagePrompt):
         own_3L, end = rollout.prompt.positions(pixels), len(rollout.prompt)
         positions_4L[1:, :end] = own_3L[:, :-1]
         positions_4L[1:, end:] += own_3L[:, -1:] - end
@@ -75,7 +75,7 @@ class Rows:
         }
         self.fields["response_mask"] = self.fields["loss_mask"]
         if vision:
-            self.fields |= picture_fields([rollout for rollout, _ in rows], vision)
+            self.fields |= image_fields([rollout for rollout, _ in rows], vision)
         self._sampled = _nested(_sampler_log_probs(rollout) for rollout, _ in rows)
 
     def __len__(self) -> int:

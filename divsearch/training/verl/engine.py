@@ -15,7 +15,7 @@ from divsearch.core.rollout import Rollout
 from divsearch.core.sampling import Sampling
 from divsearch.models.chat import NEVER, Chat
 from divsearch.models.source import ModelSource
-from divsearch.models.vision.prompts import PicturedPrompt
+from divsearch.models.vision.prompts import ImagePrompt
 from divsearch.training.verl.processes import root_cause
 from divsearch.training.verl.settings import ROLLOUT
 
@@ -87,11 +87,11 @@ class ServerEngine(Engine):
         # veRL sends requests with one id to one server, whose prefix cache then has the prompt.
         route = uuid.uuid4().hex
         shown: dict[str, Any] = {"prompt_ids": prompt}
-        if isinstance(prompt, PicturedPrompt):
+        if isinstance(prompt, ImagePrompt):
             shown = {
                 "prompt_ids": prompt.compact,
                 # Once for the group, where each request would carry a copy of its own.
-                "image_data": ray.put(prompt.pictures()),
+                "image_data": ray.put(prompt.images()),
                 "mm_processor_kwargs": prompt.options,
             }
         return await asyncio.gather(

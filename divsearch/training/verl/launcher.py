@@ -18,7 +18,7 @@ from divsearch.config.tree import LOCAL, Config
 from divsearch.core.console import say, warn
 from divsearch.core.environment import cache_folder
 from divsearch.core.errors import DivsearchError
-from divsearch.core.interrupts import held_back
+from divsearch.core.interrupts import deferring_interrupts
 from divsearch.core.problem import Problem
 from divsearch.core.task import Task
 from divsearch.models.source import ModelSource
@@ -112,7 +112,7 @@ class DriverProcess:
     def _receive(self) -> Any:
         try:
             self._connection.poll(None)
-            with held_back():  # Half of a message would spoil the next.
+            with deferring_interrupts():  # Half of a message would spoil the next.
                 return self._connection.recv()
         except (EOFError, ConnectionError):
             return DivsearchError(f"veRL's driver ended ({self._last_words()}).")

@@ -39,9 +39,9 @@ def programs_in(reply: str, count: int, function: str | None) -> list[str]:
     blocks = _preferring(blocks, lambda block: block.language in ("python", ""))
     blocks = _preferring(blocks, lambda block: not SESSION.match(block.code))
     blocks = list(_without_quotations(blocks, function))
-    likeness = {block: _likeness(block.code, function) for block in blocks}
-    best = max(likeness.values())
-    blocks = [block for block in blocks if likeness[block] == best]
+    closeness = {block: _closeness(block.code, function) for block in blocks}
+    best = max(closeness.values())
+    blocks = [block for block in blocks if closeness[block] == best]
     blocks = _preferring(blocks, lambda block: bool(block.language))
     blocks = _preferring(blocks, lambda block: block.is_closed)
     return [block.code for block in (blocks[-1:] if count == 1 else blocks[:count])]
@@ -83,7 +83,7 @@ def _preferring(blocks: list[Block], is_better: Callable[[Block], bool]) -> list
     return list(filter(is_better, blocks)) or blocks
 
 
-def _likeness(code: str, function: str | None) -> int:
+def _closeness(code: str, function: str | None) -> int:
     """How much it looks like a solution: 2 for a whole one, 1 for a function's body or a program
     that prints, and 0 for the rest."""
     if _is_whole(code, function):

@@ -14,7 +14,7 @@ from divsearch_tasks.grading.statements import (
 )
 
 Options = Mapping[str, str]
-"""Each letter's text, which is empty where only the picture shows it."""
+"""Each letter's text, which is empty where only the image shows it."""
 
 MAX_LENGTH = 600
 """Of one statement or sentence that is searched for an option's text."""

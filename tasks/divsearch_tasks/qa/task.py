@@ -21,7 +21,7 @@ from divsearch import (
     tagged_spans,
 )
 from divsearch_tasks.grading.statements import last_of
-from divsearch_tasks.pictured import with_pictures
+from divsearch_tasks.image_prompts import with_images
 from divsearch_tasks.qa.cells import answers_in, as_number, storable, text_in
 from divsearch_tasks.qa.conversations import conversation_in, turns_in
 from divsearch_tasks.qa.foreign_rewards import VERL_SCORE
@@ -49,7 +49,7 @@ class QATask(Task):
     context: tuple[str, ...] = ()
     """Columns to show above the question."""
     image: tuple[str, ...] = ()
-    """Columns of pictures: paths from the file's folder, base64, or lists of those."""
+    """Columns of images: paths from the file's folder, base64, or lists of those."""
     id: str | None = None
     """The column of ids. By default a unique one named like `id`, or else the row's number."""
     family: str | None = None
@@ -209,7 +209,7 @@ class QATask(Task):
         if self._grader and not self.reward:
             request += f" {self._grader.request}"
         parts = [self.instructions, *problem.data["context"], problem.data["question"], request]
-        last = with_pictures("\n\n".join(filter(None, parts)), problem.images)
+        last = with_images("\n\n".join(filter(None, parts)), problem.images)
         if not (history := [Message(**turn) for turn in problem.data.get("history", ())]):
             return last
         return [*history, *([Message("user", last)] if isinstance(last, str) else last)]

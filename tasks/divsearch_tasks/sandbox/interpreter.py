@@ -9,7 +9,7 @@ from pathlib import Path
 from divsearch_tasks.sandbox.settings import SandboxError
 
 GUEST = Path(__file__).resolve().with_name("guest")
-# The interpreter behind a virtual environment, so that the environment itself stays out of sight.
+# The interpreter behind a virtual environment, so that the environment itself stays out of inputs.
 EXECUTABLE = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
 ENVIRONMENT = {
     "PYTHONHASHSEED": "0",

@@ -41,7 +41,7 @@ def finding() -> Finding:
 
 
 def _fix() -> str:
-    mend = "Allow it to make user namespaces (see docs/code.md)"
+    fix = "Allow it to make user namespaces (see docs/code.md)"
     if shutil.which("bwrap") is None:
-        mend = "Install it on Linux (`apt install bubblewrap`)"
-    return f"{mend}, or run programs unprotected with {UNPROTECTED}."
+        fix = "Install it on Linux (`apt install bubblewrap`)"
+    return f"{fix}, or run programs unprotected with {UNPROTECTED}."

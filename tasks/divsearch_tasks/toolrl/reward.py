@@ -35,11 +35,11 @@ def _aligned(calls: Sequence[Call], gold: Sequence[Call]) -> Iterator[tuple[Call
     """Each gold call in turn takes the unused call that is most like it, or else the earliest."""
     unused = list(calls)
     for wanted in gold[: len(calls)]:
-        likeness = [_likeness(call, wanted) for call in unused]
-        yield unused.pop(likeness.index(max(likeness))), wanted
+        closeness = [_closeness(call, wanted) for call in unused]
+        yield unused.pop(closeness.index(max(closeness))), wanted
 
 
-def _likeness(call: Call, wanted: Call) -> int:
+def _closeness(call: Call, wanted: Call) -> int:
     same_name = tool_name(call) == tool_name(wanted) != ""
     return NAME_BONUS * same_name + len(call.arguments.keys() & wanted.arguments.keys())
 

@@ -1,4 +1,4 @@
-"""Questions about pictures: the MUPO paper's training set, and its nine benchmarks."""
+"""Questions about images: the MUPO paper's training set, and its nine benchmarks."""
 
 from divsearch import Task
 from divsearch_tasks.vision.geometry3k import Geometry3kTask

@@ -9,8 +9,8 @@ from pydantic import PrivateAttr
 from divsearch import FieldError, Judge, LeftOut, Message, Problem, Prompting, Reply, Rewards
 from divsearch_tasks.grading.choices import as_words
 from divsearch_tasks.grading.statements import last_box
+from divsearch_tasks.image_prompts import with_images
 from divsearch_tasks.maths.checked import COMPONENTS, WEIGHTS, CheckedTask
-from divsearch_tasks.pictured import with_pictures
 from divsearch_tasks.vision.extraction import extract
 from divsearch_tasks.vision.forms import WANTED, read_form
 from divsearch_tasks.vision.rows import Item, Row, text_of
@@ -74,7 +74,7 @@ class VisionTask(CheckedTask):
         form = problem.data["form"]
         hint = "" if form in ("maths", "text") else f"Answer with {WANTED[form]}. "
         text = f"{problem.data['text']}\n\n{hint}{self.format_request(prompting.answers)}"
-        return with_pictures(text.strip(), problem.images)
+        return with_images(text.strip(), problem.images)
 
     def format_request(self, answers: int) -> str:
         if answers == 1:

@@ -8,8 +8,8 @@ from divsearch_tasks.vision.base import VisionTask
 from divsearch_tasks.vision.rows import (
     Item,
     Row,
+    images,
     lettered,
-    pictures,
     right_letter,
     text_of,
     texts_of,
@@ -38,7 +38,7 @@ class Geometry3kTask(VisionTask):
         if "problem_text" not in row:
             question = row_field(row, "problem" if "problem" in row else "question", str)
             answer = row_field(row, "answer", str)
-            return Item(question=question, form="maths", answer=answer, images=pictures(row))
+            return Item(question=question, form="maths", answer=answer, images=images(row))
         options = lettered(row, "choices")
         return Item(
             question=text_of(row, "annotat_text") or row_field(row, "problem_text", str),

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from divsearch import FieldError, Problem, Upstream, row_field
 from divsearch_tasks.vision.base import VisionTask
-from divsearch_tasks.vision.rows import Item, Row, pictures, text_of
+from divsearch_tasks.vision.rows import Item, Row, images, text_of
 
 KEYS = ("category", "subcategory", "visual_input", "set_id", "figure_id", "question_id")
 """Joined by underscores, they are VLMEvalKit's index."""
@@ -39,7 +39,7 @@ class HallusionBenchTask(VisionTask):
             question=row_field(row, "question", str),
             form="yes-no",
             answer=answer,
-            images=[] if visual_input == "0" else pictures(row, "image", "filename"),
+            images=[] if visual_input == "0" else images(row, "image", "filename"),
             categories={"category": category, "subcategory": kind},
             family=f"{kind}_{set_id}",
             columns={"index": "_".join(keys), "category": category, "l2-category": kind},

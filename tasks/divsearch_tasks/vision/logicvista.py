@@ -3,11 +3,11 @@
 from divsearch import LeftOut, Upstream, row_field
 from divsearch_tasks.vision.base import VisionTask
 from divsearch_tasks.vision.forms import letters_of
-from divsearch_tasks.vision.rows import Item, Row, inline_options, pictures, text_of, texts_of
+from divsearch_tasks.vision.rows import Item, Row, images, inline_options, text_of, texts_of
 
 
 class LogicVistaTask(VisionTask):
-    """Puzzles of logic in pictures. Where several options are right, all must be named."""
+    """Puzzles of logic in images. Where several options are right, all must be named."""
 
     name = "logicvista"
     export_name = "LogicVista"
@@ -30,7 +30,7 @@ class LogicVistaTask(VisionTask):
             form="choices" if is_lettered else "maths",
             options=inline_options(question) if is_lettered else {},
             answer=is_lettered or answer,
-            images=pictures(row, "image", "imagename"),
+            images=images(row, "image", "imagename"),
             categories={"skill": skills},
             columns={"skill": ", ".join(skills)},
         )

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from divsearch import Judge, JudgeCase, LeftOut, Problem, Rewards, Upstream, row_field, row_literal
 from divsearch_tasks.vision.base import Items, VisionTask
 from divsearch_tasks.vision.forms import letters_of
-from divsearch_tasks.vision.rows import Item, Row, inline_options, pictures, text_of
+from divsearch_tasks.vision.rows import Item, Row, images, inline_options, text_of
 
 PAPERS_VERSION = "Vision Only"
 AGREES = {
@@ -15,7 +15,7 @@ AGREES = {
 
 
 class MathVerseTask(VisionTask):
-    """Geometry and functions, with the whole question drawn in the picture."""
+    """Geometry and functions, with the whole question drawn in the image."""
 
     name = "mathverse"
     export_name = "MathVerse_MINI_Vision_Only"
@@ -46,12 +46,12 @@ class MathVerseTask(VisionTask):
         for_judge = text_of(row, "question_for_eval") or question
         return Item(
             question=question,
-            text=question or "Answer the question in the picture.",
+            text=question or "Answer the question in the image.",
             form="maths" if not letter else "choice" if len(letter) == 1 else "choices",
             # Reading may use the options' texts. No prompt shows these.
             options=inline_options(for_judge) if letter else {},
             answer=answer,
-            images=[] if version == "Text Only" else pictures(row),
+            images=[] if version == "Text Only" else images(row),
             categories={"version": version}
             | {n: metadata.get(n, "") for n in ("subject", "subfield")},
             columns={

@@ -5,8 +5,8 @@ from divsearch_tasks.vision.base import VisionTask
 from divsearch_tasks.vision.rows import (
     Item,
     Row,
+    images,
     lettered,
-    pictures,
     right_letter,
     text_of,
     with_options,
@@ -38,7 +38,7 @@ class MathVisionTask(VisionTask):
             form="choice" if options else "maths",
             options=options,
             answer=right_letter(row, options) if options else row_field(row, "answer", str),
-            images=pictures(row, "decoded_image"),
+            images=images(row, "decoded_image"),
             categories={"subject": subject, "level": text_of(row, "level")},
             columns={"choices": repr(list(options.values())), "category": subject},
         )

@@ -6,8 +6,8 @@ from divsearch_tasks.vision.forms import Form
 from divsearch_tasks.vision.rows import (
     Item,
     Row,
+    images,
     lettered,
-    pictures,
     text_of,
     texts_of,
     with_options,
@@ -45,7 +45,7 @@ class MathVistaTask(VisionTask):
             options=options,
             decimals=decimals,
             answer=letter if options else answer if kind in FORMS else answer.lower(),
-            images=pictures(row, "decoded_image"),
+            images=images(row, "decoded_image"),
             categories={"task": text_of(about, "task"), "skill": skills},
             columns={
                 "answer": answer,

@@ -5,9 +5,9 @@ from divsearch_tasks.vision.base import VisionTask
 from divsearch_tasks.vision.rows import (
     Item,
     Row,
+    images,
     inline_options,
     option_columns,
-    pictures,
     right_letter,
     text_of,
     with_options,
@@ -15,7 +15,7 @@ from divsearch_tasks.vision.rows import (
 
 
 class MMStarTask(VisionTask):
-    """General questions that cannot be answered without the picture."""
+    """General questions that cannot be answered without the image."""
 
     name = "mmstar"
     export_name = "MMStar"
@@ -37,7 +37,7 @@ class MMStarTask(VisionTask):
             form="choice",
             options=options,
             answer=right_letter(row, options),
-            images=pictures(row),
+            images=images(row),
             categories={"category": category, "subcategory": narrower},
             columns={
                 **{letter: text for letter, text in options.items() if text},

@@ -2,7 +2,7 @@
 
 from divsearch import Judge, JudgeCase, Problem, Reply, Rewards, Upstream, UsageError, row_field
 from divsearch_tasks.vision.base import Items, VisionTask
-from divsearch_tasks.vision.rows import Item, Row, pictures, texts_of
+from divsearch_tasks.vision.rows import Item, Row, images, texts_of
 
 TENTHS = (0, 10)
 RUBRIC = {
@@ -31,7 +31,7 @@ class MMVetTask(VisionTask):
             question=row_field(row, "question", str),
             form="text",
             answer=row_field(row, "answer", str),
-            images=pictures(row, "image", "imagename"),
+            images=images(row, "image", "imagename"),
             categories={"capability": abilities},
             columns={"category": ",".join(abilities)},
         )

@@ -33,7 +33,7 @@ class Item:
     """Those that VLMEvalKit's scorer reads, beside or in place of index, question and answer."""
 
 
-def pictures(row: Row, *names: str) -> list[ImagePart]:
+def images(row: Row, *names: str) -> list[ImagePart]:
     """From the first of these fields that has any. The question needs one, so none is a lack."""
     found = (row_images(row, name) for name in (*names, "image", "images", "image_path"))
     return next(filter(None, found), [ImagePart()])
@@ -64,12 +64,12 @@ def option_columns(row: Row) -> dict[str, str]:
 
 
 def inline_options(question: str) -> dict[str, str]:
-    """With every letter that a picture might show."""
+    """With every letter that an image might show."""
     return dict.fromkeys(LETTERS, "") | options_in(question)
 
 
 def with_options(question: str, options: Mapping[str, str]) -> str:
-    """Options that are only their own letters are in the picture."""
+    """Options that are only their own letters are in the image."""
     if all(text == letter for letter, text in options.items()):
         return question
     lines = (f"({letter}) {text}" for letter, text in options.items())

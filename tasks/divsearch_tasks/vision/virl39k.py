@@ -11,13 +11,13 @@ from divsearch_tasks.grading.choices import as_words
 from divsearch_tasks.grading.statements import last_box
 from divsearch_tasks.vision.base import VisionTask
 from divsearch_tasks.vision.forms import Form, letters_of
-from divsearch_tasks.vision.rows import Item, Row, inline_options, pictures, text_of
+from divsearch_tasks.vision.rows import Item, Row, images, inline_options, text_of
 
 PAPERS_VALIDATION = 1000
 
 
 class Virl39kTask(VisionTask):
-    """Questions about pictures with checkable answers, from school to college, for training."""
+    """Questions about images with checkable answers, from school to college, for training."""
 
     name = "virl39k"
     data_options = frozenset({"validation_size", "subset"})
@@ -44,7 +44,7 @@ class Virl39kTask(VisionTask):
             form=form,
             options=inline_options(question) if letters else {},
             answer=letters or answer,
-            images=pictures(row),
+            images=images(row),
             categories={"category": text_of(row, "category")},
         )
 

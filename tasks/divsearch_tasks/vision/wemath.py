@@ -12,8 +12,8 @@ from divsearch_tasks.vision.rows import (
     LETTERS,
     Item,
     Row,
+    images,
     option_columns,
-    pictures,
     right_letter,
     text_of,
     with_options,
@@ -52,7 +52,7 @@ class WeMathTask(VisionTask):
             form="choice",
             options=options,
             answer=answer,
-            images=pictures(row),
+            images=images(row),
             categories={"step": key, "concept": concept},
             family=f"{found['steps']}/{family}",
             columns={

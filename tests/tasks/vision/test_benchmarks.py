@@ -42,7 +42,7 @@ def values(result):
 
 
 @pytest.mark.parametrize(("name", "layout"), LAYOUTS)
-def test_a_benchmark_loads_from_each_layout_with_its_picture(server, name, layout):
+def test_a_benchmark_loads_from_each_layout_with_its_image(server, name, layout):
     benchmark, options = BENCHMARKS[name], {}
     assert not divsearch.preprocess(name, source=benchmark.write(layout, "source"))[
         "lacking_pictures"

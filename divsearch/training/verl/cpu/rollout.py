@@ -19,7 +19,7 @@ from divsearch.engines.local.sampler import Sampler
 from divsearch.models.devices import Placement
 from divsearch.models.policy import Policy
 from divsearch.models.source import ModelSource
-from divsearch.models.vision.prompts import PicturedPrompt
+from divsearch.models.vision.prompts import ImagePrompt
 
 QUIET_SECONDS = 0.05
 
@@ -66,13 +66,11 @@ class CpuServer:
         mm_processor_kwargs: dict[str, Any] | None = None,
         **_: Any,
     ) -> Output:
-        prompt, pictures = prompt_ids, image_data or ()
-        if pictures and (vision := self._engine.chat.vision):
-            sizes = [picture.size for picture in pictures]
-            prompt = PicturedPrompt(
-                vision, prompt, sizes, lambda: pictures, mm_processor_kwargs or {}
-            )
-        group = (tuple(prompt), *((each.size, each.tobytes()) for each in pictures))
+        prompt, images = prompt_ids, image_data or ()
+        if images and (vision := self._engine.chat.vision):
+            sizes = [image.size for image in images]
+            prompt = ImagePrompt(vision, prompt, sizes, lambda: images, mm_processor_kwargs or {})
+        group = (tuple(prompt), *((each.size, each.tobytes()) for each in images))
         asked = sampling_params | {"top_k": max(0, sampling_params["top_k"]) or None}
         sampling = Sampling(**{key: asked[key] for key in asked.keys() & Sampling.model_fields})
         request = _Request(prompt, group, sampling, sampling_params["seed"], asyncio.Future())

@@ -8,9 +8,9 @@ import pytest
 from PIL import Image
 
 import divsearch
-from divsearch.core import images as pictures
-from divsearch.core.images import decode, stored_picture
-from divsearch.data.images import likeness, resemble_any
+from divsearch.core import images as images
+from divsearch.core.images import decode, stored_image
+from divsearch.data.images import perceptual_hash, resemble_any
 from tests.support.benchmarks import BASE64, PNG, STAR
 from tests.support.fixtures import write_json_lines
 from tests.support.hub import serving_hub
@@ -28,10 +28,10 @@ def prepare(*cells, name="rows.jsonl"):
 
 
 def palette():
-    picture = Image.new("P", (2, 1))
-    picture.putpalette([*RED, 0, 0, 0])
-    picture.putpixel((1, 0), 1)
-    return encoded(picture, transparency=1)
+    image = Image.new("P", (2, 1))
+    image.putpalette([*RED, 0, 0, 0])
+    image.putpixel((1, 0), 1)
+    return encoded(image, transparency=1)
 
 
 def rotated():
@@ -52,14 +52,14 @@ def rotated():
     ],
     ids=["palette", "rotated", "alpha", "grey", "16-bit", "a CMYK JPEG named .png"],
 )
-def test_a_picture_loads_as_a_viewer_shows_it(content, row):
+def test_an_image_loads_as_a_viewer_shows_it(content, row):
     Path("a.png").write_bytes(content)
     prepare("a.png")
     ((image,),) = [problem.images for problem in problems_in("data/qa")]
-    assert image.size == (2, 1) and np.asarray(stored_picture(image)).tolist() == [row]
+    assert image.size == (2, 1) and np.asarray(stored_image(image)).tolist() == [row]
 
 
-def test_every_way_to_give_a_picture_stores_it_once_and_the_folder_can_move():
+def test_every_way_to_give_an_image_stores_it_once_and_the_folder_can_move():
     Path("sheets/scans").mkdir(parents=True)
     Path("sheets/scans/a.png").write_bytes(PNG)
     whole = str(Path("sheets/scans/a.png").resolve())
@@ -74,23 +74,23 @@ def test_every_way_to_give_a_picture_stores_it_once_and_the_folder_can_move():
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (b"<html>", "is not a picture"),
+        (b"<html>", "is not an image"),
         (PNG[:200], "is damaged"),
         (encoded(Image.new("1", (8000, 8000))), "pixels"),
     ],
     ids=["other", "cut", "oversized"],
 )
-def test_a_bad_picture_is_named_with_its_row_and_nothing_is_left(content, cause):
+def test_a_bad_image_is_named_with_its_row_and_nothing_is_left(content, cause):
     Path("good.png").write_bytes(PNG)
     Path("bad.png").write_bytes(content)
     with pytest.raises(
-        divsearch.UsageError, match=f"rows.jsonl, row 2: the picture 'bad.png' .*{cause}"
+        divsearch.UsageError, match=f"rows.jsonl, row 2: the image 'bad.png' .*{cause}"
     ):
         prepare("good.png", "bad.png")
     assert sorted(path.name for path in Path().iterdir()) == ["bad.png", "good.png", "rows.jsonl"]
 
 
-def test_a_missing_picture_is_a_warning_until_a_model_needs_it(cli, server, capsys):
+def test_a_missing_image_is_a_warning_until_a_model_needs_it(cli, server, capsys):
     assert prepare(BASE64, "gone.png", f"{server.url}/a.png")["lacking_pictures"] == 2
     assert "rows.jsonl, row 2, which names 'gone.png'" in " ".join(capsys.readouterr().err.split())
     assert not server.calls
@@ -98,7 +98,7 @@ def test_a_missing_picture_is_a_warning_until_a_model_needs_it(cli, server, caps
     assert "'1', with 'gone.png'" in cli("eval", "--base-url", server.url, status=2).stderr
 
 
-def test_a_picture_that_changes_after_preparing_is_refused(cli, server):
+def test_an_image_that_changes_after_preparing_is_refused(cli, server):
     prepare(BASE64)
     next(Path("data/qa/images").iterdir()).write_bytes(encoded(noise(16, 16, 1)))
     assert "bytes have changed" in cli("eval", "--base-url", server.url, status=2).stderr
@@ -113,13 +113,13 @@ def test_a_zip_member_is_never_written_under_its_own_name(monkeypatch, tmp_path)
         archive.writestr("bomb.png", bytes(10_000))
     assert not prepare(*names, name="source/rows.jsonl")["lacking_pictures"]
     assert [file.parent for file in Path().rglob("*.png")] == [Path("data/qa/images")]
-    monkeypatch.setattr(pictures, "MOST_BYTES", 5000)
+    monkeypatch.setattr(images, "IMAGE_BYTES", 5000)
     Path("data").rename("earlier")
     with pytest.raises(divsearch.UsageError, match="10,000 bytes, and the limit"):
         prepare("bomb.png", name="source/rows.jsonl")
 
 
-def test_a_hub_row_finds_the_hubs_pictures_and_none_of_this_machines(monkeypatch, tmp_path):
+def test_a_hub_row_finds_the_hubs_images_and_none_of_this_machines(monkeypatch, tmp_path):
     Path("private.png").write_bytes(PNG)
     with zipfile.ZipFile("images.zip", "w") as archive:
         archive.writestr("images/zipped.png", PNG)
@@ -149,14 +149,14 @@ def test_a_tsv_cell_may_refer_to_a_later_row_and_is_never_run():
     assert not Path("ran").exists()
 
 
-def test_real_pictures_resemble_their_smaller_jpegs_and_not_each_other():
+def test_real_images_resemble_their_smaller_jpegs_and_not_each_other():
     files = [
         f for name in ("mathvision", "geometry3k") for f in shared_data(name).rglob("*.[jp][pn]g")
     ]
     originals = [decode(file.read_bytes())[0] for file in files]
     smaller = (p.resize((p.width * 2 // 3, p.height * 2 // 3)) for p in originals)
-    copies = [likeness(decode(encoded(p, "JPEG", quality=70))[0]) for p in smaller]
-    hashes = list(map(likeness, originals))
+    copies = [perceptual_hash(decode(encoded(p, "JPEG", quality=70))[0]) for p in smaller]
+    hashes = list(map(perceptual_hash, originals))
     found = [a and b and resemble_any([a], [b])[0] for a, b in zip(hashes, copies, strict=True)]
     print(len(files), sum(map(bool, found)))
     assert sum(map(bool, found)) >= 0.95 * len(files)

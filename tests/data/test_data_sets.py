@@ -260,7 +260,7 @@ def test_splits_may_be_in_capitals_in_workbooks_and_of_different_kinds():
     assert (found["validation"], found["test"]) == ([("Who?", "me")], [("What?", "it")])
 
 
-def test_pictures_and_our_own_output_do_not_hide_the_rows():
+def test_images_and_our_own_output_do_not_hide_the_rows():
     written({"q.csv": "question,answer\nWho?,me\n", "train/a.png": b"", "train/b.png": b""})
     divsearch.preprocess("qa", source="mine", out="mine/data/qa")
     assert prepared("mine") == {"test": [("Who?", "me")]}
@@ -362,8 +362,8 @@ def test_a_local_source_needs_no_network_no_torch_and_none_of_its_code():
 
 
 def test_a_suite_reports_every_failure_and_keeps_the_rest():
-    picture = {"index": 0, "question": "Which? Options: A: x, B: y", "answer": "A", "image": ""}
-    written({"mmstar/q.jsonl": lines([picture]), "mathvista/q.jsonl": "{", "mmvet/q.jsonl": "{}"})
+    image = {"index": 0, "question": "Which? Options: A: x, B: y", "answer": "A", "image": ""}
+    written({"mmstar/q.jsonl": lines([image]), "mathvista/q.jsonl": "{", "mmvet/q.jsonl": "{}"})
     with pytest.raises(UsageError, match=r"(?s)2 of .* 3 .*mathvista: .*mmvet: .*kept: mmstar"):
         divsearch.preprocess(suite="mupo", source="mine")
     assert [path.name for path in Path("data").iterdir()] == ["mmstar"]

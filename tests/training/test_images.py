@@ -10,7 +10,7 @@ import divsearch
 from tests.support.fixtures import BRIEF_STEPS, sets, write_json_lines
 from tests.support.runs import history
 from tests.support.shared_data import shared_data
-from tests.support.vision import changed_towers, noise, prepare_pictured_questions, save_tiny_vlm
+from tests.support.vision import changed_towers, noise, prepare_image_questions, save_tiny_vlm
 
 COLOURS = {"red": (200, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 200), "grey": (120,) * 3}
 
@@ -24,7 +24,7 @@ COLOURS = {"red": (200, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 200), 
     ],
 )
 def test_a_run_trains_its_tower_unless_frozen_and_its_model_loads(cli, architecture, options):
-    prepare_pictured_questions()
+    prepare_image_questions()
     model = save_tiny_vlm("vlm", architecture)
     brief = sets(
         BRIEF_STEPS, options, {"embedder": "ngram", "train.weight_decay": 0.1, "train.lr": 1e-3}
@@ -39,7 +39,7 @@ def test_a_run_trains_its_tower_unless_frozen_and_its_model_loads(cli, architect
     assert json.loads(cli("eval", "run", "--n=2", "--json").stdout)["problems"] == 2
 
 
-def test_a_prompt_that_its_picture_makes_too_long_is_refused_before_step_1(cli):
+def test_a_prompt_that_its_image_makes_too_long_is_refused_before_step_1(cli):
     """User report 11."""
     noise(250, 250).save("large.png")
     rows = [{"question": "What?", "answer": "a", "image": "large.png"}]
@@ -63,7 +63,7 @@ def test_a_prompt_that_its_picture_makes_too_long_is_refused_before_step_1(cli):
 
 
 def test_a_model_that_cannot_see_is_refused(cli, tiny_llama):
-    prepare_pictured_questions()
+    prepare_image_questions()
     assert (
         "reads text alone"
         in cli("train", "--method=grpo", "--set=train.batch_size=2", status=2).stderr
@@ -73,7 +73,7 @@ def test_a_model_that_cannot_see_is_refused(cli, tiny_llama):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("shuffled", [False, True])
-def test_a_tiny_model_learns_an_answer_that_only_the_picture_holds(shuffled):
+def test_a_tiny_model_learns_an_answer_that_only_the_image_holds(shuffled):
     rng, names = np.random.default_rng(0), list(COLOURS) * 150
     for number, name in enumerate(rng.permutation(names) if shuffled else names):
         speckled = np.clip(rng.normal(COLOURS[name], 30, (16, 16, 3)), 0, 255)
@@ -94,7 +94,7 @@ def test_a_tiny_model_learns_an_answer_that_only_the_picture_holds(shuffled):
 
 @pytest.mark.slow
 @pytest.mark.download
-def test_smolvlm_takes_a_mupo_step_on_real_pictures_and_is_evaluated(cli):
+def test_smolvlm_takes_a_mupo_step_on_real_images_and_is_evaluated(cli):
     cli("preprocess", "mathvision", "--source", shared_data("mathvision"), "--holdout=0.5")
     options = {
         "train.batch_size": 1,

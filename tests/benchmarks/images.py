@@ -1,6 +1,6 @@
-"""Time and memory of `preprocess virl39k`, on rows with a different picture each, from a zip.
+"""Time and memory of `preprocess virl39k`, on rows with a different image each, from a zip.
 
-python -m tests.benchmarks.pictures [ROWS]
+python -m tests.benchmarks.images [ROWS]
 """
 
 import io
@@ -15,7 +15,7 @@ from pathlib import Path
 
 
 def write_source(folder, count):
-    """Each picture is 480 × 360, and about 40 kB."""
+    """Each image is 480 × 360, and about 40 kB."""
     import numpy as np
     import pyarrow.parquet
     from PIL import Image
