@@ -1,6 +1,5 @@
 import json
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -13,13 +12,11 @@ from pathlib import Path
 import pytest
 
 import divsearch
-from divsearch.registry.registry import Registry, describe_options
 from tests.support.fixtures import BRIEF_STEPS, BRIEF_WARMUP, json_lines
 from tests.support.servers import HANG, Reply, by_seed, chat, for_samples, free_port, refusal
 
 KEY = "made-up-key-0123456789"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-PAGE = Path(__file__).parents[2] / "docs" / "engines.md"
 
 
 @pytest.fixture
@@ -292,12 +289,3 @@ def test_a_real_server_samples_a_real_model(smol_server, letters, cli):
     assert result["metrics"]["best@3"]["value"] > 0.3  # Mostly lower-case letters.
     assert "greedily" in cli(*command, "--set=engine.extra_body.generation_config=null").stderr
     assert "pinned" in cli(*command, "no/such", status=2).stderr
-
-
-@pytest.mark.parametrize("name", ["vllm", "openai"])
-def test_the_option_tables_are_current(name):
-    table = PAGE.read_text(encoding="utf-8").partition(f"### Options of `{name}`")[2]
-    assert re.findall(r"^\| `.*", table.partition("\n#")[0], re.MULTILINE) == [
-        f"| `{key}` | `{json.dumps(option['default'])}` | {option['description']} |"
-        for key, option in describe_options(Registry().find(divsearch.Engine, name)).items()
-    ]

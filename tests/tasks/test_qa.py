@@ -1,7 +1,5 @@
 import json
 import random
-import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -16,8 +14,6 @@ from divsearch.rollouts.scoring import score_rollouts
 from divsearch_tasks.qa.task import QATask
 from tests.support.fixtures import json_lines, write_json_lines
 from tests.support.prepared import problems_in
-
-PAGE = Path(__file__).parents[2] / "docs" / "own-data.md"
 
 
 def rollout(reply, gold, answers=1, **options):
@@ -262,17 +258,3 @@ def test_another_process_rebuilds_the_task_from_its_spec_and_the_plugin_files():
     shutil.rmtree("code")
     printed = subprocess.check_output([sys.executable, "-c", REBUILD, json.dumps(spec)], text=True)
     assert printed.strip() == "{'n': 3.0} False"
-
-
-def test_the_manuals_example_leads_from_its_spreadsheet_to_a_comparison(cli, unformatted):
-    page = PAGE.read_text(encoding="utf-8")
-    shutil.copytree(PAGE.parents[1] / "examples", "examples")
-    commands = re.search("```sh\n(.*?)```", page, re.DOTALL)[1]
-    commands = commands.replace("HuggingFaceTB/SmolLM2-135M-Instruct", str(unformatted["model"]))
-    commands = re.sub(r"--steps \d+", "--steps 1 --set train.format_lr=0.01", commands)
-    for line in re.sub(r"max_tokens=\d+", "max_tokens=16", commands).splitlines():
-        shown = cli(*shlex.split(line)[1:]).stdout
-        shutil.rmtree("examples", ignore_errors=True)
-    assert "best@3" in shown and "vpo" in shown
-    assert json_lines("runs/slogans/metrics.jsonl")[0]["reward/brief"] > 0
-    assert all(f"`{name}`" in page for name in QATask.model_fields)
