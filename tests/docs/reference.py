@@ -1,8 +1,10 @@
 """docs/reference.md and the pinned interface. `python -m tests.docs.reference` renews both."""
 
+import ast
 import inspect
 import json
 import re
+from collections import defaultdict
 from pathlib import Path
 
 import typer.main
@@ -10,6 +12,9 @@ from pydantic import BaseModel
 
 import divsearch
 from divsearch.cli.main import app
+from divsearch.config.tree import SCHEMAS
+from divsearch.core.endpoint_options import EndpointOptions, JudgeOptions
+from divsearch.core.plugin import Plugin
 from divsearch.registry import hooks
 from divsearch.registry.registry import Registry, describe_options, list_plugins
 
@@ -17,18 +22,34 @@ ROOT = Path(__file__).parents[2]
 PAGE = ROOT / "docs" / "reference.md"
 OPENING = """# Reference
 
-Made from the code by `python -m tests.docs.reference`.
-[Configuration](configuration.md) has the options that belong to no plugin.
+`python -m tests.docs.reference` makes this page from the code. An option's default follows its name
+in brackets, unless it is unset. [Configuration](configuration.md) says how to set one.
 """
+KINDS = {
+    "task": "Tasks take `task.KEY`. One marked † shapes the data, so only `preprocess` sets it.",
+    "estimator": "Estimators, or methods, take `method.KEY`.",
+    "weight-sampler": "Weight samplers take `method.sampler.KEY`.",
+    "search-strategy": "Search strategies take `search.KEY`.",
+    "embedder": "Embedders take `embedder.KEY`.",
+    "engine": "Engines take `engine.KEY`. Those of `local` serve `train` and `warmup` too.",
+}
+OF_A_SERVER = describe_options(EndpointOptions)
 
 
-def _cell(text):
-    return " ".join(str(text or "").split()).replace("|", "\\|").replace("<", "&lt;")
+def _prose(text):
+    """On one line, with what Markdown would take for markup escaped outside code."""
+    parts = " ".join(str(text or "").split()).split("`")
+    parts[::2] = [part.replace("<", "&lt;").replace("*", "\\*") for part in parts[::2]]
+    return "`".join(parts)
 
 
-def _table(header, rows):
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines) + "\n" if rows else ""
+def _item(name, meaning):
+    return f"- {name}: {_prose(meaning)}".removesuffix(": ")
+
+
+def _names(names):
+    *others, last = (f"`{name}`" for name in names)
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def _commands(group=None, start=""):
@@ -62,56 +83,124 @@ def _members(kind):
 
 
 def _summary(thing):
-    return _cell((inspect.getdoc(thing) or "").partition("\n\n")[0])
+    return (inspect.getdoc(thing) or "").partition("\n\n")[0]
 
 
 def _built_ins():
     return [plugin for plugin in list_plugins(Registry()) if plugin["package"] == "divsearch"]
 
 
-def _option_rows(options):
-    return [
-        [
-            f"`{name}`",
-            f"`{json.dumps(own['default'], ensure_ascii=False)}`",
-            _cell(own["description"]),
-        ]
-        for name, own in options.items()
+def _by_owners(items_of):
+    """Each distinct item once, under all the names that have it."""
+    owners, grouped = defaultdict(list), defaultdict(list)
+    for name, items in items_of.items():
+        for item in items:
+            owners[item].append(name)
+    for item, names in owners.items():
+        grouped[tuple(names)].append(item)
+    return grouped
+
+
+def _command_blocks():
+    commands = dict(_commands())
+    flags = {
+        name: [_item(f"`{_flag(p)}`", p.help) for p in command.params]
+        for name, command in commands.items()
+    }
+    grouped = _by_owners(flags)
+    yield "## Commands"
+    yield "Each command also takes the [shared flags](#shared-flags) that name it."
+    for name, command in commands.items():
+        yield from [f"### `{name}`", _prose(command.help), "\n".join(grouped.pop((name,), []))]
+    yield "### Shared flags"
+    for names in sorted(grouped, key=len, reverse=True):
+        others = [name for name in commands if name not in names]
+        some = f"all but {_names(others)}" if 0 < len(others) < len(names) else _names(names)
+        yield from [f"For {some if others else 'every command'}:", "\n".join(grouped[names])]
+
+
+def _option_items(options, marked=()):
+    items = []
+    for key, own in options.items():
+        default = json.dumps(own["default"], ensure_ascii=False)
+        name = f"`{key}`" + "†" * (key in marked) + f" (`{default}`)" * (default != "null")
+        items.append(_item(name, own["description"]))
+    return items
+
+
+def _without(options, listed):
+    return {key: own for key, own in options.items() if listed.get(key) != own}
+
+
+def _option_blocks():
+    yield "## Options"
+    for name, schema in SCHEMAS.items():
+        yield from [f"### `{name}.*`", "\n".join(_option_items(describe_options(schema)))]
+    yield "### Servers"
+    yield "The `openai` engine, the `openai` embedder and the judge all take these."
+    yield "\n".join(_option_items(OF_A_SERVER))
+    yield "### `judge.*`"
+    yield "\n".join(_option_items(_without(describe_options(JudgeOptions), OF_A_SERVER)))
+
+
+def _plugin_blocks():
+    registry, plugins = Registry(), _built_ins()
+    assert {plugin["kind"] for plugin in plugins} == set(KINDS)
+    for kind, opening in KINDS.items():
+        own = {plugin["name"]: plugin for plugin in plugins if plugin["kind"] == kind}
+        marked = {n: registry.find(divsearch.Task, n).data_options for n in own if kind == "task"}
+        grouped = _by_owners(
+            {
+                name: _option_items(_without(plugin["options"], OF_A_SERVER), marked.get(name, ()))
+                for name, plugin in own.items()
+            }
+        )
+        yield from [f"## {kind.replace('-', ' ').capitalize()} options", opening]
+        for names in sorted((n for n in grouped if len(n) > 1), key=len, reverse=True):
+            some = "all of them" if len(names) == len(own) else _names(names)
+            yield from [f"For {some}:", "\n".join(grouped[names])]
+        for name, plugin in own.items():
+            is_served = OF_A_SERVER.keys() <= plugin["options"].keys()
+            more = " It takes [a server's options](#servers)." * is_served
+            yield f"**`{name}`**: {_prose(plugin['summary'])}{more}"
+            yield "\n".join(grouped.get((name,), []))
+
+
+def _member_blocks(base):
+    """Methods and documented class variables, in the source's order and under its headings."""
+    source = inspect.getsource(base)
+    found = [
+        (number, f"\n**{line.strip().removeprefix('# --- ')}**\n")
+        for number, line in enumerate(source.splitlines(), 1)
+        if line.strip().startswith("# --- ")
     ]
+    body = ast.parse(source).body[0].body
+    for node, following in zip(body, [*body[1:], None], strict=True):
+        if isinstance(node, ast.FunctionDef) and not node.name.startswith(("_", "model_")):
+            if base is not Plugin and node.name in vars(Plugin):
+                continue
+            member = vars(base)[node.name]
+            name = node.name + (_signature(member) if inspect.isfunction(member) else "")
+            required = "Required. " * (node.name in base.__abstractmethods__)
+            found.append((node.lineno, _item(f"`{name}`", required + _summary(member))))
+        elif isinstance(node, ast.AnnAssign) and isinstance(following, ast.Expr):
+            is_option = node.target.id in base.model_fields
+            meaning = "" if is_option else following.value.value
+            found.append((node.lineno, _item(f"`{node.target.id}`", meaning)))
+    return "\n".join(text for _, text in sorted(found))
+
+
+def _hook_blocks():
+    yield from ["## Hooks", "Every plugin has these members.", _member_blocks(Plugin)]
+    for hook, base in hooks.HOOKS.items():
+        yield f"### `{hook}`"
+        yield f"It returns subclasses of `{base.__name__}`."
+        yield _member_blocks(base)
 
 
 def current_page():
-    parts = [OPENING, "## Commands\n"]
-    for name, command in _commands():
-        rows = [[f"`{_cell(_flag(p))}`", _cell(p.help)] for p in command.params]
-        parts += [f"### `{name}`\n", f"{_cell(command.help)}\n", _table(["Takes", "Meaning"], rows)]
-    parts.append("## Hooks\n")
-    for hook, base in hooks.HOOKS.items():
-        rows = [
-            [
-                f"`{name}{_signature(value) if inspect.isfunction(value) else ''}`",
-                "**Required.** " * (name in base.__abstractmethods__) + _summary(value),
-            ]
-            for name, value in _members(base).items()
-            if inspect.isfunction(value) or isinstance(value, property)
-        ]
-        opening = f"{_summary(getattr(hooks, hook))} It returns subclasses of `{base.__name__}`.\n"
-        parts += [f"### `{hook}`\n", opening, _table(["Member", "Meaning"], rows)]
-    common = describe_options(divsearch.Task)
-    parts += ["## Plugins and their options\n", "Every task has these:\n"]
-    parts.append(_table(["Key", "Default", "Meaning"], _option_rows(common)))
-    for plugin in _built_ins():
-        own = {
-            k: v
-            for k, v in plugin["options"].items()
-            if plugin["kind"] != "task" or k not in common
-        }
-        parts += [
-            f"### `{plugin['name']}`, {plugin['kind'].replace('-', ' ')}\n",
-            f"{_cell(plugin['summary'])}\n",
-        ]
-        parts.append(_table(["Key", "Default", "Meaning"], _option_rows(own)))
-    return re.sub(r"\n{3,}", "\n\n", "\n".join(parts)).rstrip() + "\n"
+    blocks = [OPENING, *_command_blocks(), *_option_blocks(), *_plugin_blocks(), *_hook_blocks()]
+    return re.sub(r"\n{3,}", "\n\n", "\n\n".join(blocks)).rstrip() + "\n"
 
 
 def public_interface():

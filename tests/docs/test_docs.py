@@ -2,15 +2,18 @@ import json
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 from itertools import dropwhile, takewhile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import divsearch
 from experiments import arms, run, stored
 from experiments import page as results
-from tests.docs import option_tables, reference
+from tests.docs import reference
 from tests.support.fixtures import BRIEF_WARMUP, json_lines
 from tests.support.installing import ROOT, fenced_commands, install_into
 from tests.support.servers import chat, for_samples
@@ -22,11 +25,6 @@ def blocks(page, language):
     return re.findall(
         f"```{language}\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL
     )
-
-
-@pytest.mark.parametrize("page", option_tables.TABLES, ids=lambda page: page.name)
-def test_the_option_tables_are_current(page):
-    assert page.read_text(encoding="utf-8") == option_tables.current_page(page)
 
 
 @pytest.mark.parametrize("page", results.PAGES, ids=lambda page: page.name)
@@ -58,10 +56,42 @@ def test_the_search_example_builds_on_its_best_answer(cli, server, mazes):
     assert [line["parents"] for line in json_lines("e/samples.jsonl")] == [[], [0], [0]]
 
 
+def test_the_engine_example_samples_from_its_server(cli, server, mazes):
+    Path("served.py").write_text(blocks("new-engine.md", "python")[0])
+    server.script = for_samples(lambda call: chat("<answer>UP</answer>", finish_reason="length"))
+    flags = ("--plugin=served.py", "--engine=served", f"--set=engine.url={server.url}")
+    cli("eval", "any", *flags, "--data", mazes, "--n=2", "--limit=1", "--out=e")
+    found = [(line["completion"], line["status"]) for line in json_lines("e/samples.jsonl")]
+    assert found == [("<answer>UP</answer>", "truncated")] * 2
+
+
+def test_the_worked_example_and_its_figure_give_what_they_say():
+    page = (DOCS / "concepts.md").read_text(encoding="utf-8")
+    figure = (DOCS / "images" / "diversity.svg").read_text(encoding="utf-8")
+    same, spread = [[0.6, 0.6]] * 3, [[1, 0], [0.6, 0.6], [0, 1]]
+    share_K = np.linspace(0, 1, 10001)
+    for rewards_MD in same, spread:
+        scores_MK = np.array(rewards_MD) @ [share_K, 1 - share_K]
+        assert f"{scores_MK.max(axis=0).mean():.2f}" in figure
+        assert f"| {scores_MK.mean():.2f} | {scores_MK.max(axis=0).mean():.2f} |" in page
+
+
+@pytest.mark.slow
+def test_the_site_builds_and_loads_nothing_from_other_hosts():
+    site = Path("site").resolve()
+    build = ["build", "--strict", "--config-file", ROOT / "mkdocs.yml", "--site-dir", site]
+    subprocess.run([sys.executable, "-m", "mkdocs", *build], check=True)
+    assert "best@k" in (site / "search" / "search_index.json").read_text(encoding="utf-8")
+    loading = r"""(\bsrc=|<link[^>]*href=|url\(|@import )["']?(https?:)?//"""
+    files = [*site.rglob("*.html"), *site.rglob("*.css")]
+    assert [f.name for f in files if re.search(loading, f.read_text(encoding="utf-8"))] == []
+
+
 def test_the_reference_is_current():
     assert reference.PAGE.read_text(encoding="utf-8") == reference.current_page()
 
 
+@pytest.mark.slow
 def test_the_tutorials_file_works_as_it_is_written(cli):
     Path("lunch.py").write_text("\n\n".join(blocks("tutorial.md", "python")[:3]))
     commands = [shlex.split(line)[1:] for line in fenced_commands(DOCS / "tutorial.md")]
@@ -98,7 +128,9 @@ def test_the_advantages_example_gives_what_it_says():
 
 
 @pytest.mark.parametrize(
-    "page", [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))], ids=lambda p: p.name
+    "page",
+    [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(DOCS.glob("*.md"))],
+    ids=lambda page: page.name,
 )
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))

@@ -3,11 +3,15 @@
 import re
 import shlex
 import shutil
+from pathlib import Path
 
 import pytest
+import yaml
 
-from tests.support.fixtures import BRIEF_WARMUP, SMALL_MAZES, json_lines
-from tests.support.installing import ROOT
+from tests.support.fixtures import BRIEF_WARMUP, SMALL_MAZES, json_lines, sets, write_json_lines
+from tests.support.installing import ROOT, install_into
+from tests.support.programs import humaneval_row
+from tests.support.servers import judging
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SERVER = "http://localhost:8000/v1"
@@ -29,6 +33,43 @@ def opening_commands(guide):
     return re.search("```sh\n(.*?)```", opening, re.DOTALL)[1].replace("\\\n", "")
 
 
+@pytest.fixture
+def follow(cli, monkeypatch):
+    """Runs a guide, with `swaps` in its text and each command's `options`, for what it prints."""
+
+    def run(guide, options, swaps=None):
+        commands = opening_commands(guide)
+        for old, new in (swaps or {}).items():
+            assert old in commands
+            commands = commands.replace(old, str(new))
+        shown = ""
+        for line in commands.splitlines():
+            program, *arguments = shlex.split(line, comments=True)
+            if program == "pip":
+                install_into(monkeypatch, arguments[-1])
+            else:
+                assert program == "divsearch"
+                shown = cli(*arguments, *sets(options.get(arguments[0], {}))).stdout
+        return shown
+
+    return run
+
+
+def test_every_guide_is_run():
+    """The tutorial is run whole, in test_docs.py."""
+    nav = yaml.safe_load((ROOT / "mkdocs.yml").read_text(encoding="utf-8"))["nav"]
+    guides = next(part["Guides"] for part in nav if "Guides" in part)
+    tested = [*STARTER_GUIDES, *OTHER_GUIDES, "new-engine"]
+    assert sorted(guides) == sorted(f"{name}.md" for name in [*tested, "tutorial"])
+    assert all(map(opening_commands, tested))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("guide", STARTER_GUIDES)
+def test_a_guide_that_uses_the_starter(follow, guide):
+    assert follow(guide, ON_THE_STARTER)
+
+
 @pytest.mark.slow
 def test_own_data_leads_from_its_spreadsheet_to_a_comparison(cli, unformatted):
     shutil.copytree(ROOT / "examples", "examples")
@@ -39,3 +80,57 @@ def test_own_data_leads_from_its_spreadsheet_to_a_comparison(cli, unformatted):
         shutil.rmtree("examples", ignore_errors=True)
     assert "best@3" in shown and "vpo" in shown
     assert json_lines("runs/slogans/metrics.jsonl")[0]["reward/brief"] > 0
+
+
+@pytest.mark.slow
+def test_training(follow, unformatted):
+    write_json_lines("sums.jsonl", ({"question": f"{n}+1?", "answer": n + 1} for n in range(12)))
+    swaps = {SMOL: unformatted["model"], "gsm8k": "gsm8k --source sums.jsonl --holdout 0.2"}
+    assert "pass@" in follow("training", {"train": UNTAUGHT}, swaps)
+
+
+@pytest.mark.slow
+def test_engines(follow, server):
+    assert "best@" in follow("engines", {"preprocess": SMALL_MAZES}, {SERVER: server.url})
+
+
+@pytest.mark.slow
+def test_new_engine(follow):
+    assert "best@" in follow("new-engine", ON_THE_STARTER)
+
+
+@pytest.mark.slow
+def test_scaling_without_its_gpus(follow):
+    follow("scaling", ON_THE_STARTER, {" --model Qwen/Qwen3-4B": "", " --gpus 4": ""})
+    assert list(Path("runs").glob("*/model"))
+
+
+@pytest.mark.slow
+def test_vision(follow):
+    from tests.support.vision import noise, save_tiny_vlm, write_table
+
+    for n in range(10):
+        noise(16, 16, n).save(f"{n}.png")
+    rows = [{"question": f"Q{n}?", "answer": "a", "photo": f"{n}.png"} for n in range(10)]
+    write_table("questions.csv", rows)
+    save_tiny_vlm(Path("vlm").resolve(), "idefics3")
+    follow("vision", {"train": UNTAUGHT}, {"HuggingFaceTB/SmolVLM-256M-Instruct": "./vlm"})
+    assert list(Path("runs").glob("*/model"))
+
+
+@pytest.mark.slow
+def test_code(follow, unformatted):
+    write_json_lines("adding.jsonl", [humaneval_row("assert candidate(1, 2) == 3")])
+    swaps = {
+        "preprocess humaneval": "preprocess humaneval --source adding.jsonl",
+        "Qwen/Qwen2.5-Coder-1.5B-Instruct": unformatted["model"],
+    }
+    assert "pass@" in follow("code", {"eval": SHORT}, swaps)
+
+
+@pytest.mark.slow
+def test_judges(follow, server, unformatted):
+    write_json_lines("chats.jsonl", ({"prompt": f"Q{n}?"} for n in range(20)))
+    server.script = judging(lambda answer, _: 1 + len(answer) % 5)
+    follow("judges", {"train": UNTAUGHT}, {SMOL: unformatted["model"], SERVER: server.url})
+    assert list(Path("runs").glob("*/model"))

@@ -1,0 +1,49 @@
+site_name: divsearch
+theme:
+  name: readthedocs
+  highlightjs: false  # The theme would fetch it from another host.
+extra_css: [site.css]
+use_directory_urls: false
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+nav:
+  - index.md
+  - status.md
+  - Guides:
+      - quickstart.md
+      - own-data.md
+      - training.md
+      - troubleshooting.md
+      - evaluation.md
+      - comparing.md
+      - engines.md
+      - scaling.md
+      - code.md
+      - judges.md
+      - vision.md
+      - bridges.md
+      - tutorial.md
+      - new-engine.md
+  - Concepts:
+      - concepts.md
+      - methods.md
+      - losses.md
+      - search.md
+      - statistics.md
+      - architecture.md
+  - Reference:
+      - reference.md
+      - configuration.md
+      - tasks.md
+      - maze.md
+      - benchmarks.md
+      - plugins.md
+      - formats.md
+      - reliability.md
+  - Results:
+      - results.md
+      - performance.md
+      - reproduce.md
