@@ -135,11 +135,11 @@ def _without(options, listed):
 def _option_blocks():
     yield "## Options"
     for name, schema in SCHEMAS.items():
-        yield from [f"### `{name}.*`", "\n".join(_option_items(describe_options(schema)))]
+        yield from [f"### `{name}.*` options", "\n".join(_option_items(describe_options(schema)))]
     yield "### Servers"
     yield "The `openai` engine, the `openai` embedder and the judge all take these."
     yield "\n".join(_option_items(OF_A_SERVER))
-    yield "### `judge.*`"
+    yield "### `judge.*` options"
     yield "\n".join(_option_items(_without(describe_options(JudgeOptions), OF_A_SERVER)))
 
 

@@ -67,7 +67,7 @@ def test_every_guide_is_run():
 @pytest.mark.slow
 @pytest.mark.parametrize("guide", STARTER_GUIDES)
 def test_a_guide_that_uses_the_starter(follow, guide):
-    assert follow(guide, ON_THE_STARTER)
+    follow(guide, ON_THE_STARTER)  # Each command must end with status 0.
 
 
 @pytest.mark.slow
