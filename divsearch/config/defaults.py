@@ -50,8 +50,8 @@ SWITCHES = {
 }
 CLIPS = ("ratio", "clip_low", "clip_high")
 FEWEST_DEFAULT_STEPS = 24
-LR_TIMES_WEIGHTS, LEAST_LR, MOST_LR, LEAST_FORMAT_LR = 7000, 1e-6, 1e-4, 2e-5
-LORA_FACTOR, FORMAT_FACTOR = 10, 2.5
+LR_TIMES_WEIGHTS, LEAST_LR, MOST_LR, LEAST_FORMAT_LR = 2700, 1e-6, 1e-4, 2e-5
+LORA_FACTOR, FORMAT_FACTOR = 10, 6.5
 
 
 def default_lr(weights: int, *, lora: bool) -> float:

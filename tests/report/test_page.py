@@ -85,7 +85,7 @@ def test_the_browser_moves_filters_and_draws_mazes(opened, runs):
     assert page.is_disabled("#previous") and page.locator("#columns h3").count() == 2
     page.click("#next")
     assert page.input_value("#problem") == "1" and page.inner_text("#prompt") != first
-    assert page.locator("#columns .image path").first.get_attribute("d")
+    assert page.locator("#columns .picture path").first.get_attribute("d")
 
     cards = page.locator("#columns article").count()
     page.locator("#columns button").first.click()

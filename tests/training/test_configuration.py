@@ -104,7 +104,7 @@ def test_a_bad_recipe_is_refused_with_its_cause(resolve, text, message):
 
 @pytest.mark.parametrize(
     ("weights", "full", "lora"),
-    [(1e5, 1e-4, 1e-3), (135e6, 5.2e-5, 5.2e-4), (1.72e9, 4.1e-6, 4.1e-5), (8e9, 1e-6, 1e-5)],
+    [(1e5, 1e-4, 1e-3), (135e6, 2e-5, 2e-4), (1.72e9, 1.6e-6, 1.6e-5), (8e9, 1e-6, 1e-5)],
 )
 def test_the_default_rate_follows_the_models_size(weights, full, lora):
     assert (default_lr(weights, lora=False), default_lr(weights, lora=True)) == (full, lora)
