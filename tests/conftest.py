@@ -1,5 +1,8 @@
+import gc
 import os
 import signal
+import sys
+from importlib.metadata import PathDistribution
 from unittest import mock
 
 import pytest
@@ -13,6 +16,32 @@ from tests.support.fixtures import LETTERS, SMALL_MAZES
 os.environ["OMP_NUM_THREADS"] = "1"
 # A shell's background job ignores Ctrl-C, and so would every program that the tests start.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    """Or every full garbage collection would walk through all of torch and transformers."""
+    gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def installed_packages_are_read_once():
+    """Every command reads them several times. Those that a test installs are read afresh."""
+
+    def once(read):
+        found = {}
+
+        def cached(package):
+            path = str(package._path)
+            if path not in found or not path.startswith(sys.prefix):
+                found[path] = read(package)
+            return found[path]
+
+        return property(cached)
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("metadata", "entry_points"):
+            patch.setattr(PathDistribution, name, once(getattr(PathDistribution, name).fget))
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -107,6 +107,7 @@ def test_a_fault_fails_its_check_and_is_told_what_to_change(cli, hook, change, c
     assert row["status"] == "failed" and advice in row["detail"]
 
 
+@pytest.mark.slow
 def test_the_built_ins_pass_or_are_skipped(cli):
     rows = json.loads(cli("plugins", "check", "divsearch", "--json").stdout)
     statuses = {

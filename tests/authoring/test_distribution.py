@@ -38,6 +38,7 @@ def test_a_plugin_package_uses_only_public_names(package):
     assert ours and ours <= {f"divsearch.{name}" for name in divsearch.__all__}
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_every_source_file_and_needs_no_cluster_package():
     for name in ("divsearch", "tasks"):
         shutil.copytree(

@@ -1,5 +1,6 @@
 import json
 import os
+import runpy
 import shlex
 import subprocess
 import sys
@@ -12,6 +13,16 @@ from tests.support.installing import fenced_commands, install_into
 KINDS = {"task", "weight-sampler", "estimator", "search-strategy", "embedder", "engine"}
 
 
+def test_a_new_package_has_a_module_for_each_kind(cli):
+    cli("plugins", "new", "my-idea")
+    modules = [path for path in Path("my-idea/src").rglob("*.py") if path.stem != "__init__"]
+    assert len(modules) == len(KINDS)
+    for path in modules:
+        classes = [own for own in runpy.run_path(str(path)).values() if isinstance(own, type)]
+        assert "my-idea" in [getattr(own, "name", None) for own in classes]
+
+
+@pytest.mark.slow
 def test_a_new_package_installs_and_its_readme_uses_all_six_plugins(cli, monkeypatch):
     cli("plugins", "new", "my-idea")
     install_into(monkeypatch, "my-idea")

@@ -24,15 +24,19 @@ def imports_of(*arguments):
 def test_light_commands_never_import_torch():
     assert not imports_of("-m", "divsearch", "--help") & {*HEAVY, "numpy", "pydantic"}
     write_json_lines("c.jsonl", [{"id": "0", "completion": "DOWN"}])
-    for arguments in (
-        ["-m", "divsearch", "plugins", "list"],
-        ["-m", "divsearch", "preprocess", "maze", *sets(SMALL_MAZES)],
-        ["-m", "divsearch", "eval", "--completions", "c.jsonl"],
-        ["-c", "import divsearch; divsearch.advantages('vpo', [0, 1])"],
-    ):
-        imported = imports_of(*arguments)
-        assert "numpy" in imported
-        assert not imported & HEAVY
+    commands = [
+        ["plugins", "list"],
+        ["preprocess", "maze", *sets(SMALL_MAZES)],
+        ["eval", "--completions", "c.jsonl"],
+    ]
+    imported = imports_of(
+        "-c",
+        "import divsearch, divsearch.cli.main as cli\n"
+        f"for words in {commands}: assert not cli.app(words, standalone_mode=False)\n"
+        "divsearch.advantages('vpo', [0, 1])",
+    )
+    assert "numpy" in imported and list(Path().rglob("samples.jsonl"))
+    assert not imported & HEAVY
 
 
 def test_the_three_commands_pick_the_obvious_and_say_so(cli):
@@ -137,6 +141,7 @@ def short_model(tmp_path_factory):
     return save_tiny_model(tmp_path_factory.mktemp("short"), max_position_embeddings=64)
 
 
+@pytest.mark.slow
 def test_a_hub_model_that_cannot_be_had_gets_one_message(mazes):
     command = [
         sys.executable,

@@ -14,6 +14,7 @@ from divsearch.core.messages import as_messages
 from divsearch.core.rollout import GIVEN_UP
 from divsearch.core.sampling import Sampling
 from divsearch.engines.openai import OpenAIEngine
+from tests.support.fixtures import slow
 from tests.support.servers import HANG, Reply, by_seed, chat, for_samples, in_turn, refusal
 
 KEY = "made-up-key-0123456789"
@@ -40,7 +41,7 @@ def test_a_429_is_tried_again_no_sooner_than_it_asks(server):
     [
         (refusal(500, "Out of memory."), "HTTP 500: Out of memory"),
         (refusal(503), "HTTP 503"),
-        (HANG, "timed out"),
+        slow(HANG, "timed out"),
         (replace(chat("Half a repl"), missing_bytes=20), "connection failed"),
         (Reply('{"choices": [{"message": {"content": "Half a'), "not whole JSON"),
         (Reply({"error": "The provider is down."}), "choices is unusable"),

@@ -47,6 +47,16 @@ def test_a_setting_off_its_default_makes_another_experiment(config, changed):
     assert experiment_hash(usual) != experiment_hash(other) and differences(usual, other)
 
 
+def test_other_data_makes_another_experiment_and_moved_data_does_not(config):
+    fields = config()
+    usual, moved, other = (
+        RunConfig(**fields | {"data": fields["data"] | change})
+        for change in ({}, {"path": "elsewhere"}, {"hash": "0" * 64})
+    )
+    assert experiment_hash(moved) == experiment_hash(usual) != experiment_hash(other)
+    assert default_folder(moved) == default_folder(usual) != default_folder(other)
+
+
 def test_null_turns_the_dual_clip_off_and_leaves_other_settings_to_the_loss(config):
     train = config(options={"train.dual_clip": None, "train.kl": None})["train"]
     assert (train["dual_clip"], train["kl"]) == (None, 1e-3)

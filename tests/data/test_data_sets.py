@@ -351,6 +351,7 @@ assert "datasets" in sys.modules and "torch" not in sys.modules
 """
 
 
+@pytest.mark.slow
 def test_a_local_source_needs_no_network_no_torch_and_none_of_its_code():
     written(LAYOUTS["a card's options for CSV"][0] | {"mine.py": "raise SystemExit(1)"})
     datasets.Dataset.from_list(LABELLED, LABELS).save_to_disk("saved")

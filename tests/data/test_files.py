@@ -23,6 +23,7 @@ from divsearch import UsageError
 from divsearch.data import parquet_layout
 from divsearch.data.sources import json_values
 from divsearch.data.sources.files import RowFile
+from tests.support.fixtures import slow
 from tests.support.prepared import problems_in
 from tests.support.shared_data import shared_data
 
@@ -349,7 +350,7 @@ def test_a_published_workbook_is_read_whole():
     assert len(rows) == 120 and {answer for _, _, answer in rows} == set("ABCD")
 
 
-@pytest.mark.parametrize("name", ["q.csv", "q.json"])
+@pytest.mark.parametrize("name", [slow("q.csv"), "q.json"])
 def test_rows_are_never_all_in_memory(name, monkeypatch):
     monkeypatch.setattr(parquet_layout, "GROUP_CHARACTERS", 50_000)
     rows = [{"question": f"{number} " + "x" * 10_000, "answer": "1"} for number in range(600)]

@@ -50,6 +50,7 @@ def test_tasks_report_what_they_lack_once(cli):
     assert "OSError: no luck" in shown
 
 
+@pytest.mark.slow
 def test_the_smoke_test_trains_and_leaves_nothing(cli):
     *_, smoke = json.loads(cli("doctor", "--smoke", "--backend=local", "--json").stdout)
     assert smoke["found"].startswith("passed: 2 steps on the local backend")

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import divsearch
-from tests.support.fixtures import BRIEF_STEPS, BRIEF_WARMUP, json_lines
+from tests.support.fixtures import BRIEF_STEPS, BRIEF_WARMUP, json_lines, slow
 from tests.support.servers import HANG, Reply, by_seed, chat, for_samples, free_port, refusal
 
 KEY = "made-up-key-0123456789"
@@ -224,6 +224,7 @@ def test_one_recipe_serves_several_engines(server, letters, tiny_llama):
     assert (served["concurrency"], local["batch_tokens"], local["threads"]) == (2, 99, 1)
 
 
+@pytest.mark.slow
 def test_torch_is_never_imported(command):
     program = [sys.executable, "-X", "importtime", "-m", "divsearch"]
 
@@ -236,7 +237,7 @@ def test_torch_is_never_imported(command):
 
 
 @pytest.mark.parametrize(
-    "stall", [HANG, refusal(429, **{"Retry-After": "55"})], ids=["hang", "429"]
+    "stall", [HANG, slow(refusal(429, **{"Retry-After": "55"}))], ids=["hang", "429"]
 )
 def test_ctrl_c_does_not_wait_for_the_server(server, command, stall):
     asked = threading.Event()

@@ -234,3 +234,8 @@ def test_without_a_notion_of_solved_the_gate_opens_at_the_median(rewards, parsed
     )
     assert gate(replace(group, defines_solved=False)).tolist() == list(map(bool, expected))
     assert gate(group).tolist() == group.solved_GM[:, 0].tolist()
+
+
+def test_a_length_penalty_does_not_move_the_gate():
+    group = replace(make_group([[[0.9]], [[0.8]], [[0.2]], [[0.1]]]), defines_solved=False)
+    assert gate(group.penalised(np.array([1.0, 0, 0, 0]))).tolist() == [True, True, False, False]

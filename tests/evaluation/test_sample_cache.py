@@ -115,9 +115,9 @@ def local(letters, tiny_llama, monkeypatch):
         batches.append(sum(len(job.seeds) for job in jobs))
         return sample(engine, jobs, *rest)
 
-    def run(**flags):
+    def run(options=None, **flags):
         batches.clear()
-        options = {"sampling.max_tokens": 6, "engine.batch_tokens": 100}
+        options = {"sampling.max_tokens": 6, "engine.batch_tokens": 100} | (options or {})
         result = divsearch.evaluate(model, data=letters, k=4, options=options, **flags)
         return completions(result), sum(batches)
 
@@ -146,6 +146,11 @@ def test_weights_overwritten_in_place_are_sampled_anew(local):
     os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
     changed, generated = local()
     assert generated == 16 and changed != texts
+
+
+def test_another_precision_is_sampled_anew(local):
+    precisions = ("float32", "bfloat16", "float32")
+    assert [local({"engine.precision": each}, limit=1)[1] for each in precisions] == [4, 4, 0]
 
 
 def test_cached_replies_keep_their_probabilities_and_tokens(letters, tiny_llama):

@@ -25,6 +25,7 @@ def prepared(cli):
     assert "is kept" in cli("preprocess", "--suite=mupo", "--source=source").stderr
 
 
+@pytest.mark.slow
 def test_one_model_load_serves_all_nine(cli, prepared, server, monkeypatch):
     loads, load = [], ModelSource.load
     monkeypatch.setattr(ModelSource, "load", lambda *given: loads.append(1) or load(*given))

@@ -77,6 +77,27 @@ def test_an_update_reuses_the_samplers_products(architecture):
 
 
 @pytest.mark.usefixtures("counts_as_large")
+@pytest.mark.parametrize("lora_rank", [0, 2])
+def test_no_step_of_a_run_repeats_the_samplers_forward_pass(
+    letters, tiny_llama, monkeypatch, lora_rank
+):
+    assess, extra = Policy.assess, []
+
+    def counted(policy, *arguments, **keywords):
+        with FlopCounterMode(display=False) as counter:
+            found = assess(policy, *arguments, **keywords)
+        if torch.is_grad_enabled():
+            heads = 2 * len(found[0]) * 32 * VOCABULARY
+            extra.append(counter.get_total_flops() - heads)
+        return found
+
+    monkeypatch.setattr(Policy, "assess", counted)
+    options = BRIEF_STEPS | {"engine.device": "cpu", "train.lora_rank": lora_rank}
+    divsearch.train("grpo", data=letters, model=tiny_llama, steps=2, options=options)
+    assert extra[-2:] == [0, 0]
+
+
+@pytest.mark.usefixtures("counts_as_large")
 @pytest.mark.parametrize(
     "options",
     [

@@ -82,6 +82,7 @@ def test_a_starter_is_refused_on_another_task(mazes, letters):
         divsearch.evaluate(folder, data=letters)
 
 
+@pytest.mark.slow
 def test_warming_up_another_model_teaches_it_the_format(mazes, tiny_llama):
     options = {
         "warmup": {"steps": 80, "lr": 1e-2, "answers": [1], "batch_size": 1, "group_size": 4}

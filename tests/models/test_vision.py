@@ -128,6 +128,7 @@ def test_a_pixel_limit_shortens_the_prompt(source):
     assert limited < whole / 3
 
 
+@pytest.mark.slow
 @pytest.mark.download
 def test_smolvlms_prompt_is_its_own_processors():
     from transformers import AutoProcessor

@@ -23,12 +23,19 @@ def one_error(messages):
     return line
 
 
+@pytest.fixture(scope="module")
+def trained_once(tmp_path_factory):
+    return tmp_path_factory.mktemp("stopped")
+
+
 @pytest.fixture
-def stopped(cli, training):
+def stopped(cli, training, trained_once):
     """`run` has taken four steps of six. Gives the check that it can end as `whole` did."""
-    cli(*training, "--steps=6", "--out=whole")
-    cli(*training, "--steps=4", "--out=run")
-    shutil.rmtree("run/model")
+    if not (trained_once / "run").exists():
+        cli(*training, "--steps=6", "--out", trained_once / "whole")
+        cli(*training, "--steps=4", "--out", trained_once / "run")
+        shutil.rmtree(trained_once / "run/model")
+    shutil.copytree(trained_once, ".", dirs_exist_ok=True)
 
     def resume():
         messages = cli("train", "--resume", "--out=run", "--steps=6").stderr

@@ -13,7 +13,7 @@ from divsearch.core.interrupts import deferring_interrupts
 from divsearch.data.folder import DataFolder
 from divsearch.store.atomic import building
 from divsearch.store.folders import is_vacant
-from tests.support.fixtures import BRIEF_WARMUP, SMALL_MAZES, sets
+from tests.support.fixtures import BRIEF_WARMUP, SMALL_MAZES, sets, slow
 from tests.support.kills import Command, kill_at_random, steps_logged
 from tests.support.runs import history, weights
 
@@ -34,6 +34,7 @@ def assert_resumes_to(cli, command, whole):
     shutil.rmtree("run")
 
 
+@pytest.mark.slow
 def test_kills_at_random_moments_change_nothing(cli, training):
     command, rng = (*training, "--steps=20", "--resume"), random.Random(0)
     Command("--version").finish()
@@ -45,7 +46,7 @@ def test_kills_at_random_moments_change_nothing(cli, training):
         assert_resumes_to(cli, (*command, "--out=run"), "whole")
 
 
-@pytest.mark.parametrize("stride", [9, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("stride", [23, slow(1)])
 def test_a_kill_before_any_change_to_a_file_changes_nothing(cli, training, stride):
     """While a finished run is made longer, which loads, discards, saves, prunes and exports."""
     cli(*training, "--steps=5", "--out=whole")
@@ -80,12 +81,14 @@ def test_only_a_second_ctrl_c_breaks_into_an_update():
     assert reached == [0] and signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
-@pytest.mark.parametrize("before", ["absent", "empty", "older"])
-def test_a_killed_preprocess_leaves_the_old_data_or_the_new(cli, before):
+@pytest.mark.parametrize(
+    ("before", "stride"), [("older", 5), slow("absent", 1), slow("empty", 1), slow("older", 1)]
+)
+def test_a_killed_preprocess_leaves_the_old_data_or_the_new(cli, before, stride):
     command = ("preprocess", "maze", *sets(SMALL_MAZES), "--overwrite")
     cli(*command, "--out=new")
     cli(*command, "--set=task.size=7", "--out=older")
-    for change in itertools.count():
+    for change in itertools.count(0, stride):
         shutil.rmtree("data", ignore_errors=True)
         if before == "empty":
             Path("data").mkdir()
@@ -105,7 +108,7 @@ def test_a_killed_preprocess_leaves_the_old_data_or_the_new(cli, before):
     assert change > 5
 
 
-@pytest.mark.parametrize("kind", ["eval", "evolve", "warmup"])
+@pytest.mark.parametrize("kind", ["eval", slow("evolve"), slow("warmup")])
 def test_other_killed_commands_leave_nothing_or_the_whole(cli, mazes, tiny_llama, kind):
     asking = ("eval", tiny_llama, "--limit=2", "--set=sampling.max_tokens=6")
     command = {

@@ -35,6 +35,7 @@ def test_a_file_that_is_too_large_is_not_opened():
     assert f"{limits.FILE_BYTES:,} bytes" in refused("preprocess", "qa", "--source", source)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("suffix", "start"),
     [("jsonl", '{"question": "'), ("json", '[{"question": "'), ("csv", "question,answer\n")],

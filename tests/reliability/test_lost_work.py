@@ -12,7 +12,7 @@ from divsearch.models import supervised as warmup_state
 from divsearch.models.supervised import Curriculum
 from divsearch.training import loop
 from divsearch.training.local import learner
-from tests.support.fixtures import BRIEF_STEPS, SMALL_MAZES, write_json_lines
+from tests.support.fixtures import BRIEF_STEPS, SMALL_MAZES, slow, write_json_lines
 from tests.support.kills import steps_logged
 from tests.support.runs import history, weights
 
@@ -98,8 +98,11 @@ def test_a_whole_command_never_resumes_a_run_with_other_settings(train):
     assert divsearch.train(resume=True)["path"] == other
 
 
-@pytest.mark.parametrize("is_killed", [False, True], ids=["interrupted", "killed"])
-@pytest.mark.parametrize("starter", [False, True], ids=["pretrained", "starter"])
+@pytest.mark.parametrize(
+    ("starter", "is_killed"),
+    [(False, False), (False, True), (True, False), slow(True, True)],
+    ids=["pretrained-interrupted", "pretrained-killed", "starter-interrupted", "starter-killed"],
+)
 def test_a_warm_up_goes_on_to_the_same_weights(mazes, tiny_llama, monkeypatch, starter, is_killed):
     options = {"warmup.steps": 36, "warmup.batch_size": 1, "warmup.answers": [1]}
     options |= {"warmup.muon": is_killed, "warmup.group_size": 1}

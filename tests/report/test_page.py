@@ -101,11 +101,11 @@ def test_the_browser_moves_filters_and_draws_mazes(opened, runs):
     assert page.inner_text("#matches") == "0 of 5 problems" and page.is_hidden("#shown")
 
 
-@pytest.mark.parametrize("width", [360, 1400])
-def test_the_page_never_scrolls_sideways(opened, runs, width):
+def test_the_page_never_scrolls_sideways(opened, runs):
     page = opened(*runs)
-    page.set_viewport_size({"width": width, "height": 800})
-    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    for width in (360, 1400):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
 
 
 def test_a_models_text_and_a_label_stay_text(opened, answered):

@@ -95,7 +95,7 @@ def test_a_verdict_is_reused_only_to_finish_a_job_or_when_asked(letters, judge, 
         server.script = judging(lambda answer, _: rating if answer == "a" else rating or 9)
         return score(letters, ["a", "b"], judge, **flags)[1][0]["rewards"][0]["digits"]
 
-    judge["judge.scale"] = (0, 2)
+    judge |= {"judge.scale": (0, 2), "judge.retries": 0}
     assert [rated(1), rated(2), rated(1, reuse=True), rated(1, fresh=True)] == [0.5, 1, 1, 0.5]
     for flags, expected in (({}, 0), ({"fresh": True}, 1)):
         with pytest.raises(divsearch.DivsearchError, match="1 of 2"):

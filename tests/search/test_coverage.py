@@ -6,6 +6,7 @@ from scipy import integrate, stats
 
 from divsearch.search.best import best_curve
 from divsearch.search.intervals import mean_interval, pooled_interval
+from tests.support.fixtures import slow
 
 TRIALS, PROBLEMS = 2000, 100
 ALONE = range(PROBLEMS)
@@ -118,10 +119,9 @@ def sparse_coverage(samples, difficulty, accuracies, problems, trials):
     return np.mean([interval.low <= truth <= interval.high for interval in found])
 
 
-@pytest.mark.parametrize(("samples", "difficulty"), SPARSE)
 @pytest.mark.parametrize(
-    ("problems", "trials"),
-    [(30, 500), *(pytest.param(n, 4000, marks=pytest.mark.slow) for n in (30, 100, 300))],
+    ("samples", "difficulty", "problems", "trials"),
+    [(*SPARSE[0], 30, 500), *(slow(*case, n, 4000) for case in SPARSE for n in (30, 100, 300))],
 )
 def test_rare_outcomes_are_covered(samples, difficulty, problems, trials):
     alone, paired = (

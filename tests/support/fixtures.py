@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from divsearch import Group, Problem, Prompting, Step
 
@@ -22,6 +23,11 @@ class LeavesAMark:
 
     def __reduce__(self):
         return open, (str(Path("ran").resolve()), "w")
+
+
+def slow(*values, id=None):
+    """A case of a parametrised test that is left to CI."""
+    return pytest.param(*values, id=id, marks=pytest.mark.slow)
 
 
 def sets(*option_dicts):

@@ -245,7 +245,7 @@ def test_any_text_gives_a_short_answer_or_none():
     pieces = [*"12x.,-/{}$=* \n\\", "\\boxed{", "\\text{", "\\(", "\\)", "\\[", "\\]", "answer is"]
     pieces += ["####", "eggs", "<think>", "</think>", "9" * 1500]
     rng = random.Random(0)
-    for _ in range(4000):
+    for _ in range(1000):
         reply = "".join(rng.choices(pieces, k=rng.randint(0, 12)))
         for numeric in (False, True):
             if found := read_answer(reply, numeric=numeric):

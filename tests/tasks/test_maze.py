@@ -37,6 +37,7 @@ def test_the_splits_are_the_papers(splits, split, count, digest):
     assert hashlib.sha256("\n\n".join(grids).encode()).hexdigest()[:16] == digest
 
 
+@pytest.mark.slow
 def test_no_maze_is_shared_even_when_the_train_seeds_run_into_the_test_ones():
     task = MazeTask(train_size=4100)
     grids = [p.data["grid_text"] for s in ("train", "validation", "test") for p in task.problems(s)]
@@ -161,6 +162,7 @@ def test_the_ceiling_agrees_with_trying_every_route(mode, seed):
     assert TASK.ceiling(problem) == pytest.approx(best)
 
 
+@pytest.mark.slow
 def test_the_ceiling_of_the_test_split(splits):
     assert np.mean([TASK.ceiling(p) for p in splits["test"]]) == pytest.approx(0.752, abs=5e-4)
 

@@ -124,6 +124,7 @@ def test_both_layouts_of_ultrafeedback_are_read():
     assert made["splits"] == {"train": 7, "validation": 1, "test": 2}
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not SAMPLE.exists(), reason="the HelpSteer2 sample is not here")
 def test_real_rows_are_judged_from_the_command_line_without_torch(server):
     rows = json_lines(SAMPLE)

@@ -116,5 +116,29 @@ def test_a_model_alone_gets_a_method_a_rate_and_whole_epochs(letters):
     byte_tokenizer().save_pretrained("m")
     options = {"train.batch_size": 2, "engine.device": "cpu"}
     config = divsearch.train(data=letters, model="m", dry_run=True, options=options)["config"]
-    assert (config["method"]["name"], config["train"]["lr"]) == ("vpo", 5.2e-5)
+    assert (config["method"]["name"], config["train"]["lr"]) == ("vpo", 2e-5)
     assert config["train"]["steps"] == 4 * 6
+
+
+def test_an_evaluation_takes_the_runs_settings_then_its_own_recipe_then_flags(train):
+    for name, k, temperature in (("old", 1, 0.7), ("new", 2, 0.5)):
+        Path(f"{name}.yaml").write_text(
+            f"eval: {{k: [{k}], sampling: {{temperature: {temperature}}}}}"
+        )
+    train(recipe="old.yaml", steps=1, options={"train.format_steps": 0})
+
+    def settings(**flags):
+        result = divsearch.evaluate(metrics="best@k", limit=1, **flags)
+        return next(iter(result["metrics"])), result["sampling"]["temperature"]
+
+    assert settings() == ("best@1", 0.7)
+    assert settings(recipe="new.yaml") == ("best@2", 0.5)
+    assert settings(recipe="new.yaml", k=3, options={"sampling.temperature": 1}) == ("best@3", 1)
+
+
+def test_a_new_recipe_that_asks_as_the_run_trained_keeps_its_token_limit(train):
+    Path("old.yaml").write_text("eval: {answers: 2}")
+    Path("new.yaml").write_text("eval: {answers: 1}")
+    train(recipe="old.yaml", steps=1, options={"train.format_steps": 0})
+    result = divsearch.evaluate(recipe="new.yaml", k=1, limit=1)
+    assert result["sampling"]["max_tokens"] == 8

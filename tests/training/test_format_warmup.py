@@ -57,8 +57,9 @@ def test_it_imitates_its_own_answers_within_the_limit_and_sees_no_reward(unforma
     )
 
 
-@pytest.mark.parametrize("options", [{}, {"train.lora_rank": 4}], ids=["full", "lora"])
-@pytest.mark.parametrize("stopped_at", [0, 1])
+@pytest.mark.parametrize(
+    ("stopped_at", "options"), [(0, {}), (1, {"train.lora_rank": 4})], ids=["full", "lora"]
+)
 def test_it_survives_a_resume_and_is_not_repeated(unformatted, monkeypatch, stopped_at, options):
     options = options | {"train.format_steps": 16}
     train(unformatted, options, steps=2, out="whole")

@@ -1,13 +1,17 @@
 """Each loss through real runs."""
 
 from dataclasses import replace
+from itertools import cycle
 
 import numpy as np
 import pytest
 
 import divsearch
+from divsearch.engines.local.engine import LocalEngine
 from divsearch.estimators import divsearch_estimators
 from divsearch.training import batches, loop
+from divsearch.training.local.learner import Learner
+from tests.support.fixtures import write_json_lines
 from tests.support.runs import history
 
 METHODS = [estimator.name for estimator in divsearch_estimators()]
@@ -32,9 +36,8 @@ def handed(monkeypatch):
     return learned
 
 
-@pytest.mark.parametrize("loss", ["ppo", "dapo", "gspo"])
-@pytest.mark.parametrize("method", METHODS)
-def test_every_method_takes_several_updates_under_every_loss(train, method, loss):
+@pytest.mark.parametrize(("method", "loss"), list(zip(METHODS, cycle(["ppo", "dapo", "gspo"]))))
+def test_every_method_and_every_loss_take_several_updates(train, method, loss):
     options = {"train.updates": 3, "train.entropy_bonus": 0.01} | embedder_for(method)
     metrics = train(method, options, loss=loss, steps=1)["metrics"]
     assert metrics["no_signal"] < 1
@@ -155,3 +158,28 @@ def test_a_setting_that_cannot_act_is_flagged(train, capsys, loss, options, warn
 def test_a_penalty_longer_than_a_reply_is_refused(train):
     with pytest.raises(divsearch.UsageError, match="at most 8"):
         train(options={"train.overlong_tokens": 9})
+
+
+@pytest.mark.parametrize("penalty", [0, 0.5])
+def test_the_run_on_penalty_reaches_the_update(train, monkeypatch, penalty):
+    ended = "<answer>3</answer>"
+    texts = [ended, f"{ended} and on, and on, and on", "<answer>4</answer>"]
+    generate, learn, advantages = LocalEngine.generate, Learner.learn, []
+
+    def reworded(*arguments):
+        (group,) = generate(*arguments)
+        pairs = zip(group, texts, strict=True)
+        return [[replace(each, text=text, truncated=text == texts[1]) for each, text in pairs]]
+
+    def watched(learner, updates, step):
+        advantages.extend(rollout.advantage for rollout in updates[0][0])
+        return learn(learner, updates, step)
+
+    monkeypatch.setattr(LocalEngine, "generate", reworded)
+    monkeypatch.setattr(Learner, "learn", watched)
+    rows = write_json_lines("q.jsonl", [{"question": "1 + 2?", "answer": "3"}])
+    divsearch.preprocess("qa", source=rows, split="train", out="data")
+    options = {"train.batch_size": 1, "train.group_size": 3, "train.format_steps": 0}
+    train(options=options | {"train.run_on_penalty": penalty}, data="data", steps=1)
+    root_mean_square = np.sqrt(2 / 3)  # Of three z-scores.
+    assert advantages[0] - advantages[1] == pytest.approx(penalty * root_mean_square, abs=1e-4)

@@ -14,6 +14,7 @@ from divsearch.config.recipe import SHIPPED, Recipe
 from divsearch.core.environment import VERL
 from divsearch.registry.registry import Registry
 from divsearch.registry.settings import flatten, section
+from tests.support.fixtures import slow
 from tests.support.tiny_models import save_tiny_model
 
 RECIPES = sorted(path.stem for path in SHIPPED.glob("*.yaml"))
@@ -22,6 +23,7 @@ CASES = [
     for name in RECIPES
     for method in dict.fromkeys(["grpo", "vpo", *Recipe.load(name).method_names])
 ]
+LAST_CASES = dict(CASES).items()  # One method for each recipe.
 LARGEST_BATCH = max(
     section(Recipe.load(name).training(method), "train").get("batch_size", 8)
     for name, method in CASES
@@ -75,7 +77,9 @@ def assert_is_followed(name, method, config):
             assert found == value or key == "train.epochs", key
 
 
-@pytest.mark.parametrize(("name", "method"), CASES)
+@pytest.mark.parametrize(
+    ("name", "method"), [case if case in LAST_CASES else slow(*case) for case in CASES]
+)
 def test_a_recipe_resolves_for_the_local_backend(resolve, name, method):
     assert_is_followed(name, method, resolve(name, method, backend="local")["config"])
 

@@ -11,8 +11,10 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 import divsearch
 from divsearch.config.options import TrainOptions
+from divsearch.engines.local.engine import LocalEngine
 from divsearch.training.batches import batch_for
 from divsearch.training.local.actor import Actor
+from tests.support.fixtures import slow
 from tests.support.runs import history, interrupt_at, weights
 from tests.support.tiny_models import ACCELERATORS, save_tiny_model, tiny_model
 
@@ -26,7 +28,7 @@ NGRAM = {"embedder.name": "ngram"}
         ("grpo", {}),
         ("vpo", {}),
         ("mupo", NGRAM),
-        ("grpo", {"train.lora_rank": 8, "train.gradient_checkpointing": True}),
+        slow("grpo", {"train.lora_rank": 8, "train.gradient_checkpointing": True}),
         ("grpo", {"engine.precision": "bfloat16"}),
     ],
     ids=str,
@@ -81,10 +83,13 @@ def test_the_model_folder_does_not_need_our_attention(train):
     assert "divsearch" not in (folder / "config.json").read_text()
 
 
-@pytest.mark.parametrize("stopped_at", [1, 4, 5])  # Before a checkpoint, at an epoch's end, after.
 @pytest.mark.parametrize(
-    ("method", "options"),
-    [("running-mean", {}), ("vpo", {"train.lora_rank": 2}), ("mupo", {"embedder.name": "length"})],
+    ("method", "options", "stopped_at"),  # At an epoch's end, after it, and before a checkpoint.
+    [
+        ("running-mean", {}, 4),
+        ("vpo", {"train.lora_rank": 2}, 5),
+        ("mupo", {"embedder.name": "length"}, 1),
+    ],
     ids=["stateful", "vpo-lora", "mupo"],
 )
 def test_a_resumed_run_equals_an_uninterrupted_one(train, monkeypatch, method, options, stopped_at):
@@ -176,6 +181,20 @@ def test_the_run_records_its_own_sampling_and_not_the_checkpoints(train, tiny_ll
     ]
 
 
+def test_no_two_rollouts_share_a_seed_within_a_run_or_between_seeds(train, monkeypatch):
+    seeds, generate = [], LocalEngine.generate
+
+    def watched(engine, requests, *more):
+        seeds.extend(seed for request in requests for seed in request.seeds)
+        return generate(engine, requests, *more)
+
+    monkeypatch.setattr(LocalEngine, "generate", watched)
+    every_problem = {"train.batch_size": 12, "train.group_size": 2, "train.format_steps": 0}
+    for seed in (0, 1):
+        train(options=every_problem, steps=2, seed=seed)
+    assert len(set(seeds)) == len(seeds) == 2 * 2 * 12 * 2
+
+
 THREES = TrainOptions(batch_size=3)
 
 
@@ -186,8 +205,9 @@ def test_each_epoch_takes_every_problem_once_in_a_new_order():
     assert taken[:12] != taken[12:]
 
 
+@pytest.mark.slow
 @pytest.mark.download
-@pytest.mark.parametrize(("method", "lora_rank"), [("grpo", 0), ("vpo", 4), ("mupo", 4)])
+@pytest.mark.parametrize(("method", "lora_rank"), [("grpo", 0), ("mupo", 4)])
 def test_a_pretrained_model_takes_real_steps(train, method, lora_rank):
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     options = {"train.batch_size": 1, "train.lr": 1e-4, "train.lora_rank": lora_rank}

@@ -7,9 +7,12 @@ import textwrap
 import psutil
 import pytest
 
+from tests.support.fixtures import slow
 from tests.support.programs import KINDS, adding
 
 every_kind = pytest.mark.parametrize("kind", KINDS)
+FIRST_KIND, *OTHER_KINDS = KINDS
+every_kind_in_ci = pytest.mark.parametrize("kind", [FIRST_KIND, *map(slow, OTHER_KINDS)])
 
 
 @pytest.fixture(autouse=True)
@@ -75,7 +78,7 @@ def test_a_function_cannot_decide_its_own_verdict(kind, body):
     assert task.score(problem, f"def add(a, b):\n    {body}") == {"test_1": 0, "test_2": 0}
 
 
-@every_kind
+@every_kind_in_ci
 @pytest.mark.parametrize(
     "attempt",
     [
@@ -94,7 +97,7 @@ def test_an_endless_program_is_ended_and_the_next_one_runs(kind, attempt):
     assert scores(kind, attempt, timeout=0.25) == [0, 2]
 
 
-@every_kind
+@every_kind_in_ci
 @pytest.mark.parametrize(
     "attempt",
     [
