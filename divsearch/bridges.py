@@ -18,9 +18,9 @@ from divsearch.estimators.base import ZScored
 from divsearch.registry.plugin_files import gather_plugin_files, stored_plugin_files
 from divsearch.registry.registry import Registry
 from divsearch.registry.settings import as_tree, check_keys, section
-from divsearch.rollouts.collect import Question
-from divsearch.rollouts.fitting import check_images
-from divsearch.rollouts.scoring import check_rubric, score_rollouts
+from divsearch.runner.collect import Question
+from divsearch.runner.fitting import check_images
+from divsearch.runner.scoring import check_rubric, score_rollouts
 
 WRONG_ANSWER = "0"
 """Scored to learn how low rewards go, since a blank reply may come before any other."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from divsearch.core.group import Pool, lowest_rewards, missing_ranked_last
 from divsearch.core.rollout import Rollout, Status
-from divsearch.rollouts.collect import Attempts, Question
+from divsearch.runner.collect import Attempts, Question
 from divsearch.store.eval_folder import sample_line
 
 STATUSES = (Status.SOLVED, Status.WRONG, Status.UNPARSED, Status.TRUNCATED, Status.FAILED)

@@ -19,8 +19,8 @@ from divsearch.core.search import AdaptiveSearch, Call, Candidate, Rejected
 from divsearch.core.seeds import derive_rng, derive_seed
 from divsearch.core.task import Task
 from divsearch.evaluation.generation import Generation
-from divsearch.rollouts.collect import Attempts, Question
-from divsearch.rollouts.scoring import answers_in, score_answers
+from divsearch.runner.collect import Attempts, Question
+from divsearch.runner.scoring import answers_in, score_answers
 from divsearch.store.eval_folder import sample_line
 
 MOST_FAILED_ROUNDS = 5

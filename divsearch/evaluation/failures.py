@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from divsearch.core.group import Pool
-from divsearch.rollouts.collect import Attempts
+from divsearch.runner.collect import Attempts
 
 MOST_FAILED = 0.01
 """The share of rollouts past which no figure is given."""

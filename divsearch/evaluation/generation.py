@@ -16,8 +16,8 @@ from divsearch.core.messages import Message
 from divsearch.core.sampling import Sampling
 from divsearch.data.folder import DataFolder
 from divsearch.evaluation.subjects import Subject
-from divsearch.rollouts.collect import Question
-from divsearch.rollouts.fitting import check_images, default_max_tokens, fit_sampling
+from divsearch.runner.collect import Question
+from divsearch.runner.fitting import check_images, default_max_tokens, fit_sampling
 from divsearch.store.model_folder import (
     folder_fingerprint,
     is_named_after,

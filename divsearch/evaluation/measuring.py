@@ -26,8 +26,8 @@ from divsearch.core.seeds import derive_rng
 from divsearch.core.task import Task
 from divsearch.evaluation.batches import Batch
 from divsearch.evaluation.failures import too_many_failed
-from divsearch.rollouts.collect import Question, score_attempts
-from divsearch.rollouts.scoring import imposed_rubric
+from divsearch.runner.collect import Question, score_attempts
+from divsearch.runner.scoring import imposed_rubric
 from divsearch.search import diagnosis
 from divsearch.search.best import Best, Pass
 from divsearch.search.intervals import Span, mean_interval, open_span

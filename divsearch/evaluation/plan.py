@@ -26,8 +26,8 @@ from divsearch.evaluation.subjects import Subject
 from divsearch.evaluation.verifiers import Verifier
 from divsearch.registry.registry import Registry
 from divsearch.registry.settings import merge, section
-from divsearch.rollouts.collect import Question
-from divsearch.rollouts.scoring import check_rubric
+from divsearch.runner.collect import Question
+from divsearch.runner.scoring import check_rubric
 
 
 def promptings_of(

@@ -17,7 +17,7 @@ from divsearch.evaluation.evolution import explore
 from divsearch.evaluation.failures import first_failure, too_many_failed
 from divsearch.evaluation.generation import Generation
 from divsearch.evaluation.plan import SearchPlan
-from divsearch.rollouts.collect import Question, generate_each, score_attempts
+from divsearch.runner.collect import Question, generate_each, score_attempts
 
 Replies = Sequence[Sequence[Rollout]]
 

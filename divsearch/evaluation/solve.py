@@ -29,7 +29,7 @@ from divsearch.evaluation.plan import plan_search
 from divsearch.evaluation.searching import flag_trouble, make_batches
 from divsearch.evaluation.subjects import Subject, pick_subjects, sampling_arguments
 from divsearch.registry.settings import Tree, as_tree, given, merge
-from divsearch.rollouts.collect import Attempts
+from divsearch.runner.collect import Attempts
 from divsearch.store.atomic import write_whole
 from divsearch.store.folders import check_file
 from divsearch.store.formats import FORMAT

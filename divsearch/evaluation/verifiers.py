@@ -16,8 +16,8 @@ from divsearch.core.problem import Problem, Prompting
 from divsearch.core.search import VerifiedSearch
 from divsearch.core.task import Rewards, Task
 from divsearch.registry.registry import Registry
-from divsearch.rollouts.collect import Attempts
-from divsearch.rollouts.scoring import grade
+from divsearch.runner.collect import Attempts
+from divsearch.runner.scoring import grade
 
 Rate = Callable[[Sequence[tuple[Problem, str]]], Sequence[Rewards | Exception]]
 

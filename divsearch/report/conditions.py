@@ -8,7 +8,7 @@ from typing import Any
 from divsearch.core.errors import UsageError
 from divsearch.registry.settings import flatten
 from divsearch.report.evaluations import Evaluation
-from divsearch.rollouts.fitting import default_max_tokens
+from divsearch.runner.fitting import default_max_tokens
 
 LIMIT = "sampling.max_tokens"
 # These change where or how fast a task scores, how a model is asked, or which problems there are,

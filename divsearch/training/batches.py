@@ -13,7 +13,7 @@ from divsearch.core.estimator import Step
 from divsearch.core.problem import Problem
 from divsearch.core.rollout import Rollout
 from divsearch.core.seeds import derive_rng, derive_seed
-from divsearch.rollouts.collect import Attempts, collect
+from divsearch.runner.collect import Attempts, collect
 from divsearch.training.metrics import Metrics, replay_metrics, rollout_metrics
 from divsearch.training.plan import Plan, ask
 from divsearch.training.replay import Replay

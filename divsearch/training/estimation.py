@@ -14,8 +14,8 @@ from divsearch.core.group import Group
 from divsearch.core.problem import Problem
 from divsearch.core.rollout import Rollout
 from divsearch.core.task import Task
-from divsearch.rollouts.collect import Attempts
-from divsearch.rollouts.scoring import read_answers
+from divsearch.runner.collect import Attempts
+from divsearch.runner.scoring import read_answers
 
 if TYPE_CHECKING:
     from divsearch.training.plan import Plan

@@ -23,8 +23,8 @@ from divsearch.core.seeds import derive_rng, derive_seed
 from divsearch.core.task import Task
 from divsearch.models.chat import Chat
 from divsearch.models.token_groups import TokenGroup
-from divsearch.rollouts.collect import Question, generate_each
-from divsearch.rollouts.scoring import read_answers
+from divsearch.runner.collect import Question, generate_each
+from divsearch.runner.scoring import read_answers
 from divsearch.store.formats import Record
 
 RECORD = "format_warmup.json"

@@ -16,7 +16,7 @@ from divsearch.core.interrupts import deferring_interrupts
 from divsearch.core.seeds import derive_seed
 from divsearch.data.splits import first_problems
 from divsearch.evaluation.failures import MOST_FAILED, first_failure, with_failures
-from divsearch.rollouts.collect import collect
+from divsearch.runner.collect import collect
 from divsearch.search.best import best_at_k
 from divsearch.store.atomic import building, clear_leftovers, flush, write_whole
 from divsearch.store.run_folder import RunFolder

@@ -12,7 +12,7 @@ from divsearch.core.errors import DivsearchError
 from divsearch.core.estimator import Estimate
 from divsearch.core.group import distinct_share, reward_diversity
 from divsearch.core.rollout import Rollout, Status
-from divsearch.rollouts.collect import Attempts
+from divsearch.runner.collect import Attempts
 from divsearch.training.plan import Plan
 
 Metrics = dict[str, float | None]

@@ -19,7 +19,7 @@ from divsearch.data.parquet_layout import problems_hash
 from divsearch.engines.local.engine import LocalEngine
 from divsearch.registry.plugin_files import PluginFile
 from divsearch.registry.settings import section
-from divsearch.rollouts.collect import Question
+from divsearch.runner.collect import Question
 from divsearch.store.formats import versions
 from divsearch.store.model_folder import STARTER
 from divsearch.store.run_folder import DataReference, RunConfig, RunFolder, model_location
@@ -113,7 +113,7 @@ def make_plan(arguments: Arguments, resumed: RunFolder | None = None) -> Plan:
 
     # These import torch, which the mistakes above need not wait for.
     from divsearch.models.opening import open_model
-    from divsearch.rollouts.fitting import fit_sampling, leave_out_too_long
+    from divsearch.runner.fitting import fit_sampling, leave_out_too_long
 
     if not cluster:
         engine.check(model, config.sampling)

@@ -10,7 +10,7 @@ from divsearch.config.options import ResolvedTrainOptions
 from divsearch.core.estimator import Step
 from divsearch.core.problem import Prompting
 from divsearch.core.rollout import Rollout
-from divsearch.rollouts.collect import Attempts, Question
+from divsearch.runner.collect import Attempts, Question
 from divsearch.training.plan import Plan
 
 

@@ -21,8 +21,8 @@ from divsearch.data.folder import DataFolder
 from divsearch.data.parquet_layout import problems_hash
 from divsearch.engines.local.engine import LocalEngine
 from divsearch.registry.settings import as_tree
-from divsearch.rollouts.collect import Question
-from divsearch.rollouts.fitting import fit_sampling, leave_out_too_long
+from divsearch.runner.collect import Question
+from divsearch.runner.fitting import fit_sampling, leave_out_too_long
 from divsearch.store import ownership
 from divsearch.store.atomic import building, claimed
 from divsearch.store.folders import check_destination, home

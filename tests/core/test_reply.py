@@ -8,7 +8,7 @@ import pytest
 from divsearch import Problem, Reply, Task, ToolCall, first_tagged
 from divsearch.core.rollout import Rollout
 from divsearch.estimators.mupo import MUPO
-from divsearch.rollouts.scoring import read_answers, score_rollouts
+from divsearch.runner.scoring import read_answers, score_rollouts
 from divsearch_tasks import divsearch_tasks
 from tests.support.examples import CALL, EXAMPLES
 from tests.support.grading import scored

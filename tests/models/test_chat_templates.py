@@ -11,7 +11,7 @@ from divsearch.core.sampling import Sampling
 from divsearch.engines.local.sampler import Sampler
 from divsearch.engines.vllm.sampler import VllmSampler
 from divsearch.models.policy import Policy
-from divsearch.rollouts.collect import Question
+from divsearch.runner.collect import Question
 from divsearch.training.format_warmup import FormatWarmup
 from divsearch_tasks.qa.task import QATask
 from tests.support.templates import SPECIAL, templated_chat

@@ -10,7 +10,7 @@ import divsearch
 from divsearch import Estimator, Prompting
 from divsearch.core.rollout import Rollout
 from divsearch.registry.registry import Registry
-from divsearch.rollouts.collect import Question, score_attempts
+from divsearch.runner.collect import Question, score_attempts
 from tests.support.fixtures import json_lines, write_json_lines
 from tests.support.learning import advantages_of
 

@@ -6,7 +6,7 @@ import pytest
 
 import divsearch
 from divsearch.core.rollout import Rollout
-from divsearch.rollouts.scoring import score_rollouts
+from divsearch.runner.scoring import score_rollouts
 
 PROBLEM = divsearch.Problem(id="p", data={}, components=("a", "b"))
 

@@ -12,7 +12,7 @@ from divsearch.clients.rubric import fenced, read_ratings
 from divsearch.core.sampling import stop_position
 from divsearch.estimators.mupo import MUPO
 from divsearch.models.chat import OPENED
-from divsearch.rollouts.conventions import split_conventionally
+from divsearch.runner.conventions import split_conventionally
 from divsearch.search import edits
 from divsearch_tasks import divsearch_tasks
 from divsearch_tasks.code.comparing import same_output, same_value

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import divsearch
 from divsearch.core.rollout import Rollout
-from divsearch.rollouts.scoring import score_rollouts
+from divsearch.runner.scoring import score_rollouts
 from tests.support.fixtures import json_lines, write_json_lines
 
 

@@ -10,7 +10,7 @@ from divsearch.config.tree import Arguments
 from divsearch.core.rollout import Rollout
 from divsearch.core.sampling import Sampling
 from divsearch.registry.settings import as_tree
-from divsearch.rollouts.collect import Attempts
+from divsearch.runner.collect import Attempts
 from divsearch.training.batches import split_updates
 from divsearch.training.estimation import with_advantages
 from divsearch.training.local.actor import Actor

@@ -10,7 +10,7 @@ import pytest
 import divsearch
 from divsearch import Prompting, UsageError
 from divsearch.core.rollout import Rollout
-from divsearch.rollouts.scoring import score_rollouts
+from divsearch.runner.scoring import score_rollouts
 from divsearch_tasks.qa.task import QATask
 from tests.support.fixtures import json_lines, write_json_lines
 from tests.support.prepared import problems_in

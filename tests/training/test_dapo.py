@@ -6,7 +6,7 @@ import pytest
 import divsearch
 from divsearch.core.rollout import Rollout
 from divsearch.registry.registry import Registry
-from divsearch.rollouts.collect import Attempts, Question, score_attempts
+from divsearch.runner.collect import Attempts, Question, score_attempts
 from divsearch.training.batches import is_informative
 from divsearch.training.estimation import overlong_share, penalise_running_on
 from divsearch_tasks.qa.task import QATask

@@ -12,7 +12,7 @@ from divsearch.core.problem import SPLITS, Problem, Prompting
 from divsearch.core.rollout import Rollout
 from divsearch.core.seeds import derive_rng
 from divsearch.core.task import Task
-from divsearch.rollouts.scoring import read_answers
+from divsearch.runner.scoring import read_answers
 
 PROBLEMS, DEMONSTRATIONS = 8, 16
 JUNK = ("?", "-1", "nonsense " * 200, "文字 🙂\n\\boxed{")

@@ -11,8 +11,8 @@ from divsearch.core.errors import UsageError
 from divsearch.core.problem import Problem
 from divsearch.core.sampling import Sampling
 from divsearch.core.task import Task
-from divsearch.rollouts.collect import Question
-from divsearch.rollouts.scoring import check_rubric
+from divsearch.runner.collect import Question
+from divsearch.runner.scoring import check_rubric
 from divsearch.store.model_folder import StarterCard
 
 if TYPE_CHECKING:

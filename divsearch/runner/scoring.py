@@ -14,7 +14,7 @@ from divsearch.core.errors import DivsearchError, UsageError, describe
 from divsearch.core.problem import Problem, Prompting
 from divsearch.core.rollout import NotScored, Rollout
 from divsearch.core.task import Rewards, Task
-from divsearch.rollouts.conventions import split_conventionally
+from divsearch.runner.conventions import split_conventionally
 
 RETRIES = 2
 

@@ -18,8 +18,8 @@ from divsearch.core.rollout import Rollout
 from divsearch.core.sampling import Sampling
 from divsearch.core.seeds import derive_seed
 from divsearch.core.task import Task
-from divsearch.rollouts.conventions import conventional
-from divsearch.rollouts.scoring import score_rollouts
+from divsearch.runner.conventions import conventional
+from divsearch.runner.scoring import score_rollouts
 
 
 @dataclass(frozen=True)
