@@ -47,6 +47,9 @@ _EXPORTS = {
     "evaluation.solve": ["solve"],
     "report.compare": ["compare"],
     "report.page": ["write_report"],
+    "report.training_view": ["rollouts", "runs"],
+    "studies.sweep": ["sweep"],
+    "training.export": ["export"],
     "search.best": ["best_at_k"],
     "training.advantages": ["advantages"],
     "training.train": ["train"],
@@ -120,8 +123,12 @@ if TYPE_CHECKING:
     from divsearch.evaluation.solve import solve as solve
     from divsearch.report.compare import compare as compare
     from divsearch.report.page import write_report as write_report
+    from divsearch.report.training_view import rollouts as rollouts
+    from divsearch.report.training_view import runs as runs
     from divsearch.search.best import best_at_k as best_at_k
+    from divsearch.studies.sweep import sweep as sweep
     from divsearch.training.advantages import advantages as advantages
+    from divsearch.training.export import export as export
     from divsearch.training.train import train as train
     from divsearch.training.warmup import warmup as warmup
 else:

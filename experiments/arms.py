@@ -8,12 +8,7 @@ SEEDS = (0, 1, 2)
 ONE_ANSWER = ("grpo", "mupo", "max-at-k", "maxrl", "gdpo", "random-w", "goal-conditioned")
 THREE_ANSWERS = ("vpo", "multi-rlvr")
 STEPS = 220
-WATCHED = {
-    "train.save_every": 20,
-    "train.keep_checkpoints": STEPS,
-    "train.validate_every": 20,
-    "train.validate_problems": 100,
-}
+WATCHED = {"train.validate_every": 20, "train.validate_problems": 100}
 
 
 @dataclass(frozen=True)

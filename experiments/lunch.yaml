@@ -6,6 +6,7 @@ train:
   batch_size: 4
   lr: 2.0e-5
   kl: 0.0
+  run_on_penalty: 0.0
   save_every: 10
   validate_every: 0
 sampling:

@@ -12,7 +12,8 @@ def evaluate(
     models: Annotated[
         list[str] | None,
         Argument(
-            metavar="[RUN|MODEL]...", help="Runs, models or `starter`. By default, the latest run."
+            metavar="[RUN|MODEL]...",
+            help="Runs, RUN@STEP|best|all, models or `starter`. By default, the latest run.",
         ),
     ] = None,
     data: Annotated[

@@ -48,11 +48,18 @@ Data = Annotated[
 ]
 Model = Annotated[
     str | None,
-    Option(metavar="M", help="A hub id, a model folder or a run. By default, the starter."),
+    Option(
+        metavar="M", help="A hub id, a model folder, a run or RUN@STEP. By default, the starter."
+    ),
 ]
 Out = Annotated[Path | None, Option(metavar="DIR", help="Where to write.")]
 Recipe = Annotated[str | None, Option(metavar="NAME|FILE", help="Settings from a recipe.")]
 Seed = Annotated[int | None, Option(metavar="N", help="The random seed. By default, 0.")]
+Loss = Annotated[
+    str | None, Option(metavar="ppo|dapo|gspo", help="The policy loss. By default, ppo.")
+]
+Steps = Annotated[int | None, Option(metavar="N", help="The run's length, in steps.")]
+Epochs = Annotated[int | None, Option(metavar="N", help="Or in passes over the data.")]
 Backend = Annotated[
     str | None, Option(metavar="auto|local|verl", help="What trains. By default, auto.")
 ]
@@ -82,7 +89,10 @@ Reuse = Annotated[
 ]
 Evaluated = Annotated[
     list[Path] | None,
-    Argument(metavar="RUN|EVAL...", help="Runs or evaluations. By default, every evaluated run."),
+    Argument(
+        metavar="RUN|EVAL...",
+        help="Runs, RUN@STEP or evaluations. By default, every evaluated run.",
+    ),
 ]
 Suite = Annotated[
     str | None, Option(metavar="NAME", help="All of a paper's data sets at once: mupo.")

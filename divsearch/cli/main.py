@@ -14,7 +14,9 @@ from divsearch.cli import (
     plugins,
     preprocess,
     report,
+    runs,
     solve,
+    sweep,
     train,
     warmup,
 )
@@ -30,10 +32,14 @@ app.command(cls=Command)(demo.demo)
 app.command(cls=Command)(preprocess.preprocess)
 app.command(cls=Command)(warmup.warmup)
 app.command(cls=Command)(train.train)
+app.command(cls=Command)(sweep.sweep)
+app.command(cls=Command)(runs.runs)
+app.command(cls=Command)(runs.rollouts)
 app.command("eval", cls=Command)(evaluate.evaluate)
 app.command(cls=Command)(solve.solve)
 app.command(cls=Command)(compare.compare)
 app.command(cls=Command)(report.report)
+app.command(cls=Command)(runs.export)
 app.add_typer(plugins.app, name="plugins")
 app.command(cls=Command)(doctor.doctor)
 

@@ -32,7 +32,7 @@ def working() -> Iterator[None]:
         raise typer.Exit(explained.exit_status) from error
     except KeyboardInterrupt as interrupt:
         say(
-            "Stopped. `train --resume` goes on from here, and so do `eval` and `warmup`, run again."
+            "Stopped. `train --resume` goes on from here, and so does any other command, run again."
         )
         raise typer.Exit(INTERRUPTED) from interrupt
 

@@ -16,7 +16,7 @@ app = typer.Typer(help="List, start and check plugins.", no_args_is_help=True)
 
 @app.command("list", cls=flags.Command)
 def list_(plugins: flags.Plugins = None, as_json: flags.Json = False) -> None:
-    """List every task, weight sampler, estimator, search strategy and embedder."""
+    """List every task, weight sampler, estimator, search strategy, embedder and engine."""
     with working():
         from divsearch.core.console import warn
         from divsearch.registry.plugin_files import gather_plugin_files
@@ -64,7 +64,7 @@ def check(
     plugins: flags.Plugins = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Try plugins against their contracts, with no model and no download."""
+    """Try plugins against their contracts, with no download."""
     with working(), _offline():
         from divsearch.registry.settings import parse_assignments
         from divsearch.report.listings import checks_table

@@ -19,17 +19,16 @@ def train(
     data: flags.Data = None,
     model: flags.Model = None,
     backend: flags.Backend = None,
-    loss: Annotated[
-        str | None, Option(metavar="ppo|dapo|gspo", help="The policy loss. By default, ppo.")
-    ] = None,
-    steps: Annotated[int | None, Option(metavar="N", help="The run's length, in steps.")] = None,
-    epochs: Annotated[int | None, Option(metavar="N", help="Or in passes over the data.")] = None,
+    loss: flags.Loss = None,
+    steps: flags.Steps = None,
+    epochs: flags.Epochs = None,
     seed: flags.Seed = None,
     gpus: flags.Gpus = None,
     nodes: flags.Nodes = None,
     ray_address: flags.RayAddress = None,
     recipe: flags.Recipe = None,
     out: flags.Out = None,
+    label: Annotated[str | None, Option(metavar="TEXT", help="The run's name in tables.")] = None,
     resume: Annotated[bool, Option("--resume", help="Go on from the last checkpoint.")] = False,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Check the request, print its settings and write nothing.")
@@ -60,6 +59,7 @@ def train(
             ray_address=ray_address,
             recipe=recipe,
             out=out,
+            label=label,
             resume=resume,
             dry_run=dry_run,
             options=parse_assignments(assignments or ()),

@@ -35,7 +35,9 @@ INCIDENTAL = (
     "eval.",
     "format",
     "train.gradient_checkpointing",
-    "train.keep_checkpoints",
+    "label",
+    "train.keep_",
+    "train.snapshot_every",
     "train.max_failed_share",
     "train.micro_batch_tokens",
     "train.no_signal_steps",
@@ -63,12 +65,12 @@ INCIDENTAL_IN_VERL = (
 
 def default_folder(run: RunConfig) -> RunFolder:
     name = f"{run.task['name']}-{run.method['name']}-s{run.seed}"
-    return RunFolder(home() / "runs" / f"{name}-{content_hash(_identity(run))[:8]}")
+    return RunFolder(home() / "runs" / f"{name}-{content_hash(identity(run))[:8]}")
 
 
 def experiment_hash(run: RunConfig) -> str:
     """Equal for runs that differ only in their seeds."""
-    return _hash_without(_identity(run), SEEDS)
+    return _hash_without(identity(run), SEEDS)
 
 
 def first_release_hash(run: RunConfig) -> str:
@@ -82,7 +84,8 @@ def differences(stored: RunConfig, asked: RunConfig) -> dict[str, tuple[Any, Any
     return {key: (old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)}
 
 
-def _identity(run: RunConfig) -> dict[str, Any]:
+def identity(run: RunConfig) -> dict[str, Any]:
+    """By dotted key, the settings that are off their defaults and that shape the experiment."""
     defaults = _defaults(run)
     return {k: v for k, v in _leaves(run.model_dump()).items() if v != defaults.get(k)}
 

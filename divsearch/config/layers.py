@@ -185,7 +185,10 @@ def _named(tree: Tree, name: str) -> Tree:
 
 def _engine_section(tree: Tree, name: str) -> Tree:
     if section(tree, "engine").get("name", name) != name:
-        raise UsageError("engine.name cannot be set.", "Give `eval` or `solve` --engine NAME.")
+        raise UsageError(
+            "An engine is chosen by a flag, and not by engine.name.",
+            "Give `eval` or `solve` --engine NAME.",
+        )
     return section(tree, "engine") | {"name": name}
 
 

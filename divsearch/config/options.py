@@ -1,10 +1,10 @@
-"""The options that belong to no plugin: `train.*`, `warmup.*`, `cluster.*` and `eval.*`.
+"""The options that belong to no plugin: those of `train`, `warmup`, `cluster`, `eval` and `sweep`.
 
 A field is a `--set` key and a recipe's key, and the string below it is its documentation.
 """
 
 import math
-from typing import Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     Field,
@@ -102,12 +102,17 @@ class TrainOptions(Options):
     """A step is also saved once this long has passed since the last checkpoint."""
     keep_checkpoints: PositiveInt = 2
     """How many of the newest checkpoints stay."""
+    snapshot_every: NonNegativeInt = 0
+    """Steps between snapshots, which hold the weights alone and all stay. 0 takes none."""
+    keep_rollouts: Literal["sample", "all", "none"] = "sample"
+    """Which rollouts the run stores. The sample is up to two whole groups and 40 kB of a step."""
     validate_every: NonNegativeInt = 50
-    """Steps between validations. 0 turns them off."""
+    """Steps between validations. A run at least this long is also validated at its start and its
+    end. 0 turns them off."""
     validate_problems: PositiveInt = 64
     """How many validation problems are used."""
     validate_k: PositiveInt = 6
-    """The k of validation's best@k."""
+    """The largest k of validation's best@k, by which the best step is chosen."""
     trackers: tuple[Literal["tensorboard", "wandb"], ...] = ()
     """Where else to send the metrics: `tensorboard`, `wandb` or both."""
 
@@ -243,3 +248,16 @@ class EvalOptions(Options):
     """Use only the first problems, with the rest of their families."""
     seed: NonNegativeInt = 0
     """Of the sampling."""
+
+
+class SweepOptions(Options):
+    """The flags of `sweep`, which are also the keys of a recipe's `sweep` section."""
+
+    methods: tuple[str, ...] = Field(("grpo", "vpo"), min_length=1)
+    """The methods to train."""
+    seeds: tuple[NonNegativeInt, ...] = Field((0,), min_length=1)
+    """Each run is made with each of these."""
+    vary: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(default_factory=dict)
+    """For an option, `model` or `loss`, the values to try."""
+    seeded: tuple[str, ...] = ()
+    """Options that take each run's seed too, such as `warmup.seed`."""

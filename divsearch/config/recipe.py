@@ -22,7 +22,7 @@ SECTIONS = (
     "cluster",
     "verl",
 )
-KEYS = ("format", "model", "loss", *SECTIONS, "methods", "eval")
+KEYS = ("format", "model", "loss", *SECTIONS, "methods", "eval", "sweep")
 
 
 @dataclass(frozen=True)

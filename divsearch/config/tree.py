@@ -51,6 +51,7 @@ class Arguments:
     backend: str | None = None
     loss: str | None = None
     seed: int | None = None
+    label: str | None = None
     engine: str = LOCAL
     ids: Path | None = None
     dry_run: bool = False

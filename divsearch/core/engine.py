@@ -1,6 +1,9 @@
 """The engine plugin: from prompts to replies."""
 
+import inspect
+import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -11,6 +14,7 @@ from divsearch.core.messages import Message
 from divsearch.core.plugin import Plugin
 from divsearch.core.rollout import Rollout
 from divsearch.core.sampling import Sampling
+from divsearch.core.seeds import content_hash
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,10 @@ class Model:
         sampling: Sampling,
         log_probs: Sequence[float] | None = None,
     ) -> Rollout:
-        """The rollout of these sampled tokens, which end with the stop token if there was one."""
+        """The rollout of these sampled tokens, which end with the stop token if there was one.
+
+        `log_probs` has a value for each of them, after temperature; at 0, as if it were 1.
+        """
         return Rollout(
             text=self.decode(prompt, tokens, sampling),
             truncated=not self.has_ended(tokens, sampling),
@@ -120,8 +127,14 @@ class Engine(Plugin):
         return None
 
     def fingerprint(self) -> object:
-        """JSON that differs whenever the same weights, prompt and seed might give another reply."""
-        return [self.spec(), self.version]
+        """JSON that differs whenever the same weights, prompt and seed might give another reply.
+
+        By default it covers the options, `version` and the module that defines the engine.
+        """
+        code = ""
+        with suppress(OSError, TypeError, KeyError):  # It may have no file, as in a notebook.
+            code = inspect.getsource(sys.modules[type(self).__module__])
+        return [self.spec(), self.version, type(self).__module__, content_hash(code)]
 
     # For a remote engine.
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from divsearch.core.arrays import Floats
 from divsearch.core.group import Group
@@ -71,6 +72,8 @@ class Estimate:
     """For each group, one advantage per rollout."""
     diagnostics: Mapping[str, float] = field(default_factory=dict)
     """Logged as `method/NAME`. By custom, `objective` is what the method tries to raise."""
+    views: Sequence[Mapping[str, Sequence[float] | NDArray[Any]]] = ()
+    """For each group, what the method made of each rollout, by name. It is stored with them."""
 
 
 class Estimator(Plugin):
@@ -99,6 +102,7 @@ class Estimator(Plugin):
         """Raise `UsageError` if the options do not suit this problem. A run asks for every one."""
 
     def prompting(self, problem: Problem, step: Step) -> Prompting:
+        """How a problem is put at this step."""
         return Prompting(answers=self.answers_per_rollout)
 
     def evaluation_prompting(
@@ -108,6 +112,7 @@ class Estimator(Plugin):
         return Prompting(answers=answers)
 
     def text_to_embed(self, reply: str) -> str:
+        """The part of a reply that the embedder is given."""
         return reply
 
     def advantages(self, group: Group, step: Step) -> Floats:

@@ -76,6 +76,8 @@ class Rollout:
 
     # From training.
     advantage: float = 0.0
+    view: Mapping[str, float] = field(default_factory=dict)
+    """What the method made of it, such as its cluster."""
     replayed: bool = False
     """An earlier policy sampled it, so its ratio is taken against `log_probs_T`."""
 

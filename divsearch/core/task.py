@@ -172,6 +172,7 @@ class Task(Plugin):
         return results
 
     def solved(self, problem: Problem, rewards: Rewards) -> bool:
+        """By default, whether every component is at least 1."""
         return all(value >= 1 for value in rewards.values())
 
     @property

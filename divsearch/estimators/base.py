@@ -40,6 +40,7 @@ class ZScored(Estimator):
         return Estimate(
             [z_score(rewards_G, self.deviation) for rewards_G in rewards],
             {"objective": float(np.concatenate(rewards).mean())},
+            [{"reward": rewards_G} for rewards_G in rewards],
         )
 
 

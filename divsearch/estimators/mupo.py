@@ -82,7 +82,7 @@ class MUPO(Estimator):
         return self.lambda_min + (self.lambda_max - self.lambda_min) * step.cosine
 
     def estimate(self, groups: Sequence[Group], step: Step) -> Estimate:
-        advantages, rewards, bonuses, sizes, distances = [], [], [], [], []
+        advantages, rewards, bonuses, sizes, distances, views = [], [], [], [], [], []
         for group in groups:
             count = len(group)
             if group.embeddings_GE is None:
@@ -96,6 +96,7 @@ class MUPO(Estimator):
             rewards.append(group.scores_GM[:, 0] + bonuses[-1])
             advantages.append(self._cluster_advantages(rewards[-1], labels_G))
             sizes.append(np.bincount(labels_G))
+            views.append({"cluster": labels_G, "bonus": bonuses[-1], "reward": rewards[-1]})
         diagnostics = {
             "objective": float(np.concatenate(rewards).mean()),
             "bonus": float(np.concatenate(bonuses).mean()),
@@ -106,7 +107,7 @@ class MUPO(Estimator):
         }
         if distances:
             diagnostics["embedding_distance"] = float(np.mean(distances))
-        return Estimate(advantages, diagnostics)
+        return Estimate(advantages, diagnostics, views)
 
     def _cluster(
         self, group: Group, embeddings_GE: Floats, distances_GG: Floats, step: Step

@@ -31,6 +31,7 @@ from divsearch.store.eval_folder import RESULT, ResultHead, result_text, unused_
 from divsearch.store.folders import check_destination, home
 from divsearch.store.formats import holds_record
 from divsearch.store.run_folder import RunFolder
+from divsearch.store.snapshots import weights_folder
 
 Place = str | Path
 
@@ -120,6 +121,29 @@ def evaluate(
     return results[0] if len(results) == 1 and not suite else results
 
 
+def check_evaluation(
+    model: str,
+    *,
+    data: Place,
+    seed: int,
+    recipe: Place | None,
+    options: Mapping[str, Any],
+    plugins: Sequence[Place],
+    trust_code: bool,
+) -> None:
+    """Refuses now what `evaluate` would, for a sweep that has hours of training to do first."""
+    arguments, _ = sampling_arguments(
+        None,
+        None,
+        as_tree(options),
+        flags={"eval": {"seed": seed}},
+        recipe=Recipe.load(recipe),
+        plugins=plugins,
+        trust_code=trust_code,
+    )
+    make_plan(arguments, Subject.named(model), DataFolder.open(data))
+
+
 def _recipe(name: Place | None, suite: str | None) -> Recipe:
     """For a suite, without the task that it trains on."""
     fields = Recipe.load(name).fields
@@ -201,6 +225,8 @@ def _destinations(
     for plan in plans:
         run = None if plan.subject.stand_in else plan.subject.run
         on = f"{plan.data.path.resolve().name}-{plan.eval.split}"
+        if run and weights_folder(plan.subject.model or ""):
+            on += f"-step-{plan.subject.step}"
         name = f"{on}-{content_hash(describe_plan(plan))[:8]}"
         if out:
             folder = out if len(plans) == 1 else out / f"{plan.subject.label}-{name}"

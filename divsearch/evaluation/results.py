@@ -56,7 +56,7 @@ def describe_plan(plan: EvalPlan) -> dict[str, Any]:
         and {
             "method": config.method,
             "seed": config.seed,
-            "steps": config.train["steps"],
+            "steps": subject.step,
             "experiment": experiment_hash(config),
         },
         "task": plan.task.spec(),

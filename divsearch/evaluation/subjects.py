@@ -10,11 +10,13 @@ from divsearch.config.tree import Arguments
 from divsearch.core.console import say
 from divsearch.core.engine import Engine
 from divsearch.core.environment import cache_folder
+from divsearch.core.errors import UsageError
 from divsearch.data.folder import DataFolder
 from divsearch.registry.registry import Registry
 from divsearch.registry.settings import Tree, as_tree, given, merge
 from divsearch.store.model_folder import STARTER
-from divsearch.store.run_folder import RunConfig, RunFolder, model_location
+from divsearch.store.run_folder import RunConfig, RunFolder
+from divsearch.store.snapshots import ALL, Snapshots, model_location, split_step, weights_folder
 
 
 @dataclass(frozen=True)
@@ -24,21 +26,29 @@ class Subject:
     completions: Path | None = None
     run: RunFolder | None = None
     config: RunConfig | None = None
+    step: int | None = None
+    """Of the run's weights."""
     stand_in: str | None = None
     """A server's model that is asked as the run was trained, and is not seen to be the run's."""
 
     @staticmethod
     def named(name: str) -> "Subject":
-        model, run = model_location(name), RunFolder(Path(name).expanduser())
-        if name == STARTER or not run.exists():
+        model = model_location(name)
+        run, _ = split_step(name) or (RunFolder(Path(name).expanduser()), None)
+        if earlier := weights_folder(model):
+            run, step = earlier
+            label = f"{run.path.resolve().name}@{step}"
+        elif name == STARTER or not run.exists():
             is_cached = Path(model).parent == (cache_folder() / "starters").resolve()
             return Subject(STARTER if is_cached else Path(model).name, model)
-        return Subject(run.path.resolve().name, model, run=run, config=run.config())
+        else:
+            label, step = run.path.resolve().name, run.config().train["steps"]
+        return Subject(label, model, run=run, config=run.config(), step=step)
 
     @staticmethod
     def served(name: str) -> "Subject":
         """A run, or else a server's name for a model, which may only look like a path."""
-        is_run = RunFolder(Path(name).expanduser()).exists()
+        is_run = split_step(name) or RunFolder(Path(name).expanduser()).exists()
         return Subject.named(name) if is_run else Subject(Path(name).name or name, name)
 
     def registry(self, arguments: Arguments, data: DataFolder | None) -> Registry:
@@ -74,10 +84,23 @@ def pick_subjects(
         name = remote.pick_model(())
         return [Subject(Path(name).name or name, name)]
     if names:
-        return [Subject.named(name) for name in names]
+        return [Subject.named(each) for name in names for each in _every_step(name)]
     if runs := RunFolder.all():
         subject = Subject.named(str(runs[0].path))
         say(f"Run: {runs[0].path}, the latest.")
         return [subject]
     say(f"Model: {recipe_model or 'the starter'}, since there is no run yet.")
     return [Subject.named(recipe_model or STARTER)]
+
+
+def _every_step(name: str) -> list[str]:
+    """`RUN@all` is each of its snapshots, and its last model."""
+    run, tag = split_step(name) or (None, None)
+    if run is None or tag != ALL:
+        return [name]
+    if not (steps := Snapshots(run).steps()):
+        raise UsageError(
+            f"{run.path} has no snapshots, and has not finished.",
+            "To keep some, train with --set train.snapshot_every=N.",
+        )
+    return [f"{run.path}@{step}" for step in steps]

@@ -22,6 +22,7 @@ from divsearch.models.chat import Chat
 from divsearch.models.vision.families import FAMILIES, SUPPORTED, Vision
 from divsearch.store.atomic import building
 from divsearch.store.model_folder import StarterCard, model_fingerprint, read_card
+from divsearch.store.snapshots import weights_folder
 
 if TYPE_CHECKING:
     from divsearch.models.adapters import PeftFolder
@@ -43,6 +44,10 @@ class ModelSource(Model):
 
     @staticmethod
     def open(name: str, *, trust_code: bool = False) -> "ModelSource":
+        if earlier := weights_folder(name):
+            from divsearch.models.checkpoint import CheckpointSource
+
+            return CheckpointSource.of(earlier[0], name, trust_code)
         if folder := _adapter_folder(name):
             return ModelSource._adapted(name, folder, trust_code)
         try:
@@ -66,7 +71,7 @@ class ModelSource(Model):
                 f"{error.fix} The base is base_model_name_or_path in its {ADAPTER_CONFIG}.",
             ) from error
         source = replace(base, name=name, adapter=adapter)
-        return replace(source, make=partial(_folded_copy, source))
+        return replace(source, make=partial(whole_copy, source))
 
     @staticmethod
     def _whole(
@@ -168,11 +173,11 @@ def _adapter_on_hub(name: str) -> Path | None:
     return None
 
 
-def _folded_copy(source: ModelSource) -> str:
+def whole_copy(source: ModelSource) -> str:
     """For what can load only a whole model's folder, as vLLM and veRL do."""
     folder = cache_folder() / "folded" / content_hash(source.fingerprints())[:16]
     if not folder.is_dir():
-        say(f"Folding the adapter {source.name} into its base model, in {folder}.")
+        say(f"Folding {source.name} into its base model, in {folder}.")
         model = source.load(torch.float32)
         with building(folder) as temporary:
             save_model(model, source.chat, temporary)

@@ -43,6 +43,22 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
     return values
 
 
+def parse_variations(variations: Iterable[str]) -> dict[str, list[Any]]:
+    """The keys and values of `--vary KEY=A,B` arguments. A JSON list may hold any values."""
+    varied: dict[str, list[Any]] = {}
+    for variation in variations:
+        key, _, text = (part.strip() for part in variation.partition("="))
+        if not key or not text or key in varied:
+            cause = (
+                f"{key} is varied twice" if key in varied else f"'--vary {variation}' has no values"
+            )
+            raise UsageError(f"{cause}.", "Write it once, like --vary train.lr=1e-5,3e-5.")
+        whole = parse_assignments([f"{key}={text}"])[key]
+        parts = (parse_assignments([f"{key}={part.strip()}"])[key] for part in text.split(","))
+        varied[key] = whole if isinstance(whole, list) else list(parts)
+    return varied
+
+
 def as_tree(values: Mapping[str, Any] | None, depth: int = 0) -> Tree:
     """Nests dotted keys, at any depth."""
     tree: Tree = {}

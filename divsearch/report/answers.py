@@ -13,6 +13,7 @@ from divsearch.core.messages import ImagePart
 from divsearch.report.arms import Arm
 from divsearch.report.plots import GREY, Plot, add_legend, colour_of, new_axes
 from divsearch.search.diagnosis import undominated
+from divsearch.store.rollout_log import two_ends
 from divsearch.store.rows import Row
 
 LONGEST_SIDE, SHORTEST_SIDE = 640, 160
@@ -74,7 +75,7 @@ def problem_pages(arms: Sequence[Arm]) -> list[Page]:
         pages.append(
             {
                 "id": name,
-                "prompt": _cut(prompt, LONGEST),
+                "prompt": two_ends(prompt, LONGEST),
                 "images": shown,
                 "components": components,
                 "arms": columns,
@@ -91,7 +92,7 @@ def _column(
     replies: dict[str, int] = {}
     unread = []
     for sample in samples:
-        text = _cut(sample["completion"] or sample.get("error") or "", limit)
+        text = two_ends(sample["completion"] or sample.get("error") or "", limit)
         read = [(at, form) for at, form in enumerate(sample["answers"]) if form is not None]
         if sample["status"] == "failed" or not read:
             unread.append([sample["status"], replies.setdefault(text, len(replies))])
@@ -100,7 +101,7 @@ def _column(
             count = answers[form]["count"] + 1 if form in answers else 1
             if count == 1 or sample["scores"][at] > answers[form]["score"]:
                 answers[form] = {
-                    "text": _cut(form, min(limit, 2000)),
+                    "text": two_ends(form, min(limit, 2000)),
                     "picture": drawings.get(form),
                     "score": sample["scores"][at],
                     "solved": sample["solved"][at],
@@ -118,10 +119,6 @@ def _mark_front(answers: Sequence[dict[str, Any]]) -> None:
     on_front = dict(zip(distinct, undominated(np.array(distinct)).tolist(), strict=True))
     for answer in answers:
         answer["front"] = on_front[tuple(answer["rewards"])]
-
-
-def _cut(text: str, limit: int) -> str:
-    return text if len(text) <= limit else f"{text[: limit // 2]}\n[…]\n{text[-limit // 2 :]}"
 
 
 def front_of(page: Page) -> list[tuple[float, ...]]:
@@ -164,6 +161,6 @@ def reward_space(page: Page, labels: Sequence[str]) -> Iterator[Plot]:
     front_N2 = distinct_N2[undominated(distinct_N2)]
     lines["Pareto front"] = axes.plot(*front_N2.T, ".--", color=GREY, drawstyle="steps-pre")[0]
     axes.margins(0.1)
-    axes.set_title(f"problem {_cut(page['id'], 40)}", fontsize=10)
+    axes.set_title(f"problem {two_ends(page['id'], 40)}", fontsize=10)
     add_legend(axes, lines)
     yield Plot("reward-space", "rewards", "reward space", figure)

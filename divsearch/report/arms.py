@@ -12,6 +12,7 @@ from divsearch.core.errors import UsageError
 from divsearch.core.seeds import content_hash
 from divsearch.report.conditions import as_setting, differences
 from divsearch.report.evaluations import Evaluation
+from divsearch.report.labels import run_labels
 from divsearch.search.intervals import Interval, pooled_interval
 
 
@@ -103,7 +104,7 @@ def arms_of(evaluations: Sequence[Evaluation]) -> list[Arm]:
                 "Name one of them, or evaluate again with another --seed.",
             )
     members = [[list(own.values()) for own in seeds.values()] for seeds in groups.values()]
-    labels = _labels([by_seed[0][0] for by_seed in members])
+    labels = _labels([[own[0] for own in by_seed] for by_seed in members])
     return [Arm(label, by_seed) for label, by_seed in zip(labels, members, strict=True)]
 
 
@@ -114,7 +115,9 @@ def _identity(evaluation: Evaluation, everything: Sequence[Evaluation]) -> str:
         return str(evaluation.path.resolve())
     engine = result["engine"]
     model: list[object] = [evaluation.experiment] if result["run"] else [result["model"]]
-    if evaluation.superseded or not result["run"]:
+    if evaluation.tag or (evaluation.superseded and evaluation.is_of_its_run):
+        model.append(evaluation.tag or str(result["run"]["steps"]))
+    elif evaluation.superseded or not result["run"]:
         model += [evaluation.superseded, result["fingerprint"]]
     # Evaluations of one search under different options are there to be told apart.
     search = {spec["name"]: spec for spec in result["search"].values() if len(spec) > 1}
@@ -142,20 +145,32 @@ def _settings_apart(evaluation: Evaluation, everything: Sequence[Evaluation]) ->
     return [as_setting(key, own[key]) for key in sorted(own)]
 
 
-def _labels(firsts: Sequence[Evaluation]) -> list[str]:
-    """The shortest of a run's method, its name and the evaluation's folder that is its alone.
+def _labels(arms: Sequence[Sequence[Evaluation]]) -> list[str]:
+    """The first that is its alone: what sets its run apart, its name, and its evaluation's.
 
-    It adds the step of a model that the run has left behind, and any settings that are not shared.
+    It adds the step of an earlier model of the run, and any settings that are not shared.
     """
+    firsts = [seeds[0] for seeds in arms]
+    configs = {
+        index: next((config for config in own if config.label), own[0])
+        for index, seeds in enumerate(arms)
+        if (own := [each.run.config() for each in seeds if each.run and each.is_of_its_run])
+    }
+    apart = dict(zip(configs, run_labels(list(configs.values())), strict=True))
     names, spare = [], []
-    for first in firsts:
+    for index, first in enumerate(firsts):
         run, settings = first.result["run"], _settings_apart(first, firsts)
-        step = f"@{run['steps']}" if first.superseded else ""
-        if first.superseded and first.run and run["steps"] >= first.run.config().train["steps"]:
+        step = first.tag or (run["steps"] if first.superseded else None)
+        if first.superseded and first.run and not first.is_of_its_run:
             settings.insert(0, "since replaced")
-        ending = step + f" ({', '.join(settings)})" * bool(settings)
-        own = [run and run["method"]["name"], first.result["label"], first.path.name]
-        names.append([name + ending for name in own if name])
+        method = apart.get(index) or (run and run["method"]["name"])
+        told = (method or "").split(", ")[1:]
+        settings = [
+            each for each in settings if not any(f".{each}".endswith(f".{t}") for t in told)
+        ]
+        ending = f"@{step}" * (step is not None) + f" ({', '.join(settings)})" * bool(settings)
+        name = first.result["label"].removesuffix(f"@{run['steps']}" if run else "")
+        names.append([each + ending for each in (method, name, first.path.name) if each])
         spare.append(f"{first.path}{ending}")
     counts = Counter(name for own in names for name in set(own))
     return [

@@ -17,6 +17,7 @@ from divsearch.store.atomic import write_whole
 from divsearch.store.eval_folder import RESULT
 from divsearch.store.folders import check_file
 from divsearch.store.run_folder import RunFolder
+from divsearch.store.snapshots import ALL, Snapshots, split_step
 
 Choices = Mapping[Path, Sequence[Evaluation]]
 
@@ -37,6 +38,9 @@ def select(names: Sequence[str | Path]) -> tuple[list[Evaluation], dict[RunFolde
             named.append(Evaluation.open(folder))
             choices[path] = named[-1:]
             continue
+        if named_step := split_step(path):
+            choices |= _of_steps(*named_step)
+            continue
         found = _evaluations_of(path)
         if current := [each for each in found if each.result["run"] and not each.superseded]:
             choices[path] = current
@@ -44,9 +48,9 @@ def select(names: Sequence[str | Path]) -> tuple[list[Evaluation], dict[RunFolde
             unevaluated[RunFolder(path)] = _why_none(path, found)
     if not choices:
         return [], unevaluated
-    chosen: dict[Path, Evaluation] = {}
+    chosen: dict[object, Evaluation] = {}
     for path, evaluation in _matching(choices, named).items():
-        chosen.setdefault(evaluation.path.resolve(), evaluation)
+        chosen.setdefault((evaluation.path.resolve(), evaluation.tag), evaluation)
         if (count := len(choices[path])) > 1:
             say(f"Of the {count} evaluations of {path}, this uses {evaluation.path.name}.")
     return _on_unseen_problems(list(chosen.values())), unevaluated
@@ -83,6 +87,26 @@ def _evaluations_of(path: Path) -> list[Evaluation]:
     results = sorted(run.evals.glob(f"[!.]*/{RESULT}"), key=lambda file: -file.stat().st_mtime_ns)
     found = [Evaluation.open(file.parent) for file in results]
     return sorted(found, key=lambda evaluation: bool(evaluation.departures))
+
+
+def _of_steps(run: RunFolder, tag: str) -> dict[Path, list[Evaluation]]:
+    """The evaluations of `RUN@TAG`. Under `all`, those of each step that has any."""
+    by_step: dict[int, list[Evaluation]] = {}
+    for each in _evaluations_of(run.path):
+        if each.result["run"] and each.is_of_its_run:
+            by_step.setdefault(each.result["run"]["steps"], []).append(each)
+    steps = (
+        {str(n): n for n in sorted(by_step)}
+        if tag == ALL
+        else {tag: Snapshots(run).step_named(tag)}
+    )
+    if not steps or not by_step.keys() >= set(steps.values()):
+        name = f"{run.path}@{tag}"
+        raise UsageError(f"{name} has not been evaluated.", f"Run `divsearch eval {name}` first.")
+    return {
+        Path(f"{run.path}@{own}"): [replace(each, tag=own) for each in by_step[step]]
+        for own, step in steps.items()
+    }
 
 
 def _why_none(path: Path, found: Sequence[Evaluation]) -> str:

@@ -21,6 +21,7 @@ from divsearch.store.formats import read_record
 from divsearch.store.model_folder import is_named_after, weights_fingerprint
 from divsearch.store.rows import Row, read_json_lines
 from divsearch.store.run_folder import RunFolder
+from divsearch.store.snapshots import Snapshots, weights_folder
 
 CURVES = {"best": "scores", "pass": "solved"}
 """The strategies that can be worked out again at any k, and the field that each reads."""
@@ -33,6 +34,8 @@ class Evaluation:
     result: dict[str, Any]
     failures_solve: bool = False
     """Failed rollouts count as the best that they could be, and not as the worst."""
+    tag: str | None = None
+    """What followed `@`, if it was chosen as one of its run's steps."""
     left_out: frozenset[str] = frozenset()
     """The ids of problems that it is read without."""
 
@@ -90,8 +93,8 @@ class Evaluation:
         """The run that holds it, or else the one whose model it names, if that is still there."""
         if not self.result["run"]:
             return None
-        places = (self.path.resolve().parent.parent, Path(self.result["model"]).parent)
-        return next((run for run in map(RunFolder, places) if run.exists()), None)
+        holder = RunFolder(self.path.resolve().parent.parent)
+        return holder if holder.exists() else RunFolder.owning(self.result["model"])
 
     @cached_property
     def superseded(self) -> bool:
@@ -108,9 +111,21 @@ class Evaluation:
         return not is_inside and then["experiment"] != first_release_hash(config)
 
     @cached_property
+    def is_of_its_run(self) -> bool:
+        """Whether its weights are its run's, now or at an earlier step, as far as can be seen."""
+        if (run := self.run) is None or not self.superseded:
+            return run is not None
+        then = self.result["run"]
+        folder = Snapshots(run).folders().get(then["steps"])
+        if folder and weights_folder(self.result["model"]) and folder != run.model:
+            return bool(weights_fingerprint(folder) == self.result["fingerprint"])
+        is_inside = self.path.resolve().parent == run.evals.resolve()
+        return is_inside and then["steps"] < run.config().train["steps"]
+
+    @cached_property
     def experiment(self) -> str:
         """Equal for runs that differ only in their seeds, whichever release evaluated them."""
-        if self.run and not self.superseded:
+        if self.run and self.is_of_its_run:
             return experiment_hash(self.run.config())
         return self.result["run"]["experiment"]
 

@@ -25,6 +25,7 @@ LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
     "[": "{[}",
     "]": "{]}",
     "*": "{*}",
+    "±": r"$\pm$",
 }
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
@@ -34,10 +35,59 @@ def title(comparison: Comparison) -> str:
     return f"{comparison['problems']:,} {data['split']} problems of {comparison['task']}"
 
 
+def telling_metrics(comparison: Comparison) -> list[str]:
+    """Without those that are 0 for every run, unless that is all of them."""
+    metrics, runs = comparison["metrics"], comparison["runs"]
+    return [m for m in metrics if any(run["metrics"][m]["value"] for run in runs)] or metrics
+
+
+def wide_rows(comparison: Comparison) -> list[list[str]]:
+    """The header, and then a row for each run, with a column for each metric."""
+    metrics, runs = telling_metrics(comparison), comparison["runs"]
+
+    def cell(run: Mapping[str, Any], metric: str) -> str:
+        own, gap = run["metrics"][metric], run["differences"].get(metric)
+        margin = "" if own["low"] is None else f" ± {(own['high'] - own['low']) / 2:.3f}"
+        return figure(own["value"]) + margin + "*" * bool(gap and excludes_zero(gap))
+
+    oracles = {m: " (oracle)" * any(run["metrics"][m]["oracle"] for run in runs) for m in metrics}
+    body = [[run["label"], *(cell(run, metric) for metric in metrics)] for run in runs]
+    return [["run", *(metric + oracles[metric] for metric in metrics)], *body]
+
+
+def finding(comparison: Comparison) -> str:
+    """Who leads at the largest budget, whether that is clear, and who leads at the smallest."""
+    metrics, (first, *others) = telling_metrics(comparison), comparison["runs"]
+    kind = next((m for m in metrics if "@" in m), metrics[0]).partition("@")[0]
+    curve = [m for m in metrics if m.partition("@")[0] == kind and "/" not in m] or metrics[:1]
+    metric = curve[-1]
+
+    def ranked(name: str) -> list[Any]:
+        return sorted(comparison["runs"], key=lambda run: -run["metrics"][name]["value"])
+
+    leader = ranked(metric)[0]
+    value = leader["metrics"][metric]["value"]
+    if not others:
+        return f"{leader['label']} has a {metric} of {value:.3f}."
+    rival = ranked(metric)[1] if leader is first else first
+    gap = (rival if leader is first else leader)["differences"][metric]
+    lead = f"{abs(gap['value']):.3f} above {rival['label']}'s"
+    if not excludes_zero(gap):
+        lead += ", which is within the noise"
+    elif min(leader["seeds"], rival["seeds"]) < 2:
+        lead += ", which is clear for these two models, though not yet for their methods"
+    else:
+        lead += ", which is clear across seeds"
+    text = f"{leader['label']} has the highest {metric}, {value:.3f}: {lead}"
+    early = ranked(curve[0])[0]
+    is_ahead = early["metrics"][curve[0]]["value"] > leader["metrics"][curve[0]]["value"]
+    return text + f"; at {curve[0]}, {early['label']} leads" * is_ahead + "."
+
+
 def rows(comparison: Comparison) -> list[list[str]]:
     """The header, and then a row for each metric and run."""
     table = [["metric", "run", "value", "95% interval", "difference", "95% interval", "tokens"]]
-    for metric in comparison["metrics"]:
+    for metric in telling_metrics(comparison):
         all_oracles = all(run["metrics"][metric]["oracle"] for run in comparison["runs"])
         for place, run in enumerate(comparison["runs"]):
             own, gap = run["metrics"][metric], run["differences"].get(metric)
@@ -88,6 +138,8 @@ def notes(comparison: Comparison) -> list[str]:
         if trouble:
             total = sum(run["counts"].values())
             found.append(f"Of {run['label']}'s {total:,} rollouts: {', '.join(trouble)}.")
+    if silent := [m for m in comparison["metrics"] if m not in telling_metrics(comparison)]:
+        found.append(f"Left out, as 0 for every run: {', '.join(silent)}.")
     return list(dict.fromkeys([*found, *comparison["notes"]]))
 
 
@@ -101,13 +153,27 @@ def for_terminal(comparison: Comparison) -> Group:
     return Group(Text(title(comparison), style="bold"), table, *below)
 
 
+def wide_notes(comparison: Comparison) -> list[str]:
+    return [*notes(comparison), "± is half the width of the 95% interval."]
+
+
+def wide_for_terminal(comparison: Comparison) -> Group:
+    header, *body = wide_rows(comparison)
+    table = plain_table(*header)
+    for row in body:
+        table.add_row(*map(Text, row))
+    below = (Text(note, style="" if note[0] == "*" else "dim") for note in wide_notes(comparison))
+    return Group(Text(title(comparison), style="bold"), table, Text(finding(comparison)), *below)
+
+
 def as_markdown(comparison: Comparison) -> str:
     def plain(text: str) -> str:
         return MARKDOWN_SPECIAL.sub(r"\\\g<0>", " ".join(text.split()))
 
-    header, *body = (f"| {' | '.join(map(plain, row))} |" for row in rows(comparison))
-    rule = "|---|---|" + "--:|" * (len(rows(comparison)[0]) - 2)
-    bullets = (f"- {plain(note)}" for note in notes(comparison))
+    table = wide_rows(comparison)
+    header, *body = (f"| {' | '.join(map(plain, row))} |" for row in table)
+    rule = "|---|" + "--:|" * (len(table[0]) - 1)
+    bullets = (f"- {plain(note)}" for note in wide_notes(comparison))
     return "\n".join([f"{plain(title(comparison))}:", "", header, rule, *body, "", *bullets, ""])
 
 
@@ -118,10 +184,12 @@ def as_latex(comparison: Comparison) -> str:
         cells = ("".join(LATEX.get(c, c) for c in " ".join(cell.split())) for cell in row)
         return " & ".join(cells) + r" \\"
 
-    header, *body = rows(comparison)
-    comments = (f"% {' '.join(text.split())}" for text in (title(comparison), *notes(comparison)))
-    opening = rf"\begin{{tabular}}{{ll{'r' * (len(header) - 2)}}}"
-    ruled = (("\\midrule\n" if row[0] else "") + line(row) for row in body)
+    header, *body = wide_rows(comparison)
+    comments = (
+        f"% {' '.join(text.split())}" for text in (title(comparison), *wide_notes(comparison))
+    )
+    opening = rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}"
+    ruled = [r"\midrule", *map(line, body)]
     ending = [r"\bottomrule", r"\end{tabular}", ""]
     return "\n".join([*comments, opening, r"\toprule", line(header), *ruled, *ending])
 

@@ -10,12 +10,14 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from divsearch.config.identity import experiment_hash
 from divsearch.core.console import say
 from divsearch.report import exports
 from divsearch.report.answers import Page, front_of, problem_pages, reward_space, widest_axes
 from divsearch.report.arms import Arm, arms_of
 from divsearch.report.compare import leave_out, select
 from divsearch.report.comparison import comparison
+from divsearch.report.labels import run_labels
 from divsearch.report.plots import (
     Plot,
     colour_of,
@@ -24,12 +26,15 @@ from divsearch.report.plots import (
     styled,
     training_curves,
 )
+from divsearch.report.training_view import groups_for_page
 from divsearch.store.atomic import write_whole
 from divsearch.store.folders import check_file, home
 from divsearch.store.formats import versions
 from divsearch.store.run_folder import RunFolder
 
 Place = str | Path
+Runs = dict[str, tuple[int, Sequence[RunFolder]]]
+"""For each label, the index of its colour, and its seeds."""
 EXPORTED = ("svg", "png")
 
 
@@ -39,14 +44,18 @@ def write_report(
     """Writes the page, and returns its `path` and the exported `plots`."""
     page = Path(out) if out else home() / "report.html"
     check_file(page, overwrite=overwrite)
-    evaluations, unevaluated = select(folders)
+    is_unevaluated = not folders and not any(any(r.evals.glob("[!.]*")) for r in RunFolder.all())
+    evaluations, unevaluated = select(
+        [r.path for r in RunFolder.all()] if is_unevaluated else folders
+    )
     leave_out({run: why for run, why in unevaluated.items() if any(run.evals.glob("[!.]*"))})
     arms = arms_of(evaluations)
     pages = problem_pages(arms) if arms else []
     widest = max(range(len(pages)), key=lambda index: len(front_of(pages[index])), default=0)
+    runs = _runs(arms, list(unevaluated))
     with styled():
         figures = [*search_curves(arms)] if arms else []
-        figures += [*training_curves(_runs(arms, list(unevaluated))), *evolution_curves(arms)]
+        figures += [*training_curves(runs), *evolution_curves(arms)]
         if pages:
             figures += reward_space(pages[widest], [arm.label for arm in arms])
 
@@ -57,7 +66,7 @@ def write_report(
         }
     for path in exported:
         check_file(path, overwrite=overwrite)
-    write_whole(page, _render(arms, figures, pages, widest))
+    write_whole(page, _render(arms, figures, pages, widest, runs))
     say(f"The report is {page}.")
     for path, (figure, kind) in exported.items():
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -67,19 +76,26 @@ def write_report(
     return {"path": str(page), "plots": list(map(str, exported))}
 
 
-def _runs(
-    arms: Sequence[Arm], unevaluated: Sequence[RunFolder]
-) -> dict[str, tuple[int, Sequence[RunFolder]]]:
-    seeds = {
-        arm.label: [run for own in arm.by_seed if (run := own[0].run) and not own[0].superseded]
-        for arm in arms
-    }
-    seeds |= {run.path.resolve().name: [run] for run in unevaluated}
-    return {label: (index, runs) for index, (label, runs) in enumerate(seeds.items())}
+def _runs(arms: Sequence[Arm], unevaluated: Sequence[RunFolder]) -> Runs:
+    """Each run once, with the seeds of one experiment under one label."""
+    seeds: Runs = {}
+    seen: set[Path] = set()
+    for index, arm in enumerate(arms):
+        own = [run for each in arm.by_seed if (run := each[0].run) and each[0].is_of_its_run]
+        if own := [run for run in own if run.path.resolve() not in seen]:
+            seeds[arm.label.removesuffix(f"@{arm.first.tag}")] = index, own
+            seen |= {run.path.resolve() for run in own}
+    experiments: dict[str, list[RunFolder]] = {}
+    for run in (run for run in unevaluated if run.path.resolve() not in seen):
+        experiments.setdefault(experiment_hash(run.config()), []).append(run)
+    labels = run_labels([own[0].config() for own in experiments.values()])
+    for index, (label, own) in enumerate(zip(labels, experiments.values(), strict=True), len(arms)):
+        seeds[own[0].path.resolve().name if label in seeds else label] = index, own
+    return seeds
 
 
 def _render(
-    arms: Sequence[Arm], figures: Sequence[Plot], pages: Sequence[Page], widest: int
+    arms: Sequence[Arm], figures: Sequence[Plot], pages: Sequence[Page], widest: int, runs: Runs
 ) -> str:
     assets = files("divsearch.report") / "assets"
     template, style, script = (
@@ -96,17 +112,26 @@ def _render(
         }
         sections.setdefault(figure.section, []).append(entry)
     compared = comparison(arms) if arms else None
+    stored = groups_for_page([seeds[0] for _, seeds in runs.values()])
+    watched = {label: groups for label, groups in zip(runs, stored, strict=True) if groups}
     index = {
         "arms": [{"label": arm.label, "colour": colour_of(i)} for i, arm in enumerate(arms)],
         "problems": [_index_entry(page) for page in pages],
         "first": widest,
+        "runs": [
+            {"label": label, "colour": colour_of(runs[label][0]), "steps": list(groups)}
+            for label, groups in watched.items()
+        ],
     }
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment.from_string(template).render(
         title=exports.title(compared) if compared else "Training",
         table=exports.rows(compared) if compared else [],
-        notes=exports.notes(compared) if compared else [],
+        finding=exports.finding(compared) if compared else None,
+        wide_table=exports.wide_rows(compared) if compared else [],
+        notes=exports.wide_notes(compared) if compared else [],
+        groups=list(watched.values()),
         verdicts={a.label: d["summary"] for a in arms if (d := a.first.result["diagnosis"])},
         sections=sections,
         index=index,

@@ -128,29 +128,32 @@ def _add_references(
     points = sorted(
         (int(key[len(name) + 1 :]), y) for key, y in known if key.startswith(f"{name}@")
     )
-    if points and by_answers:
-        lines["baseline"] = axes.plot(*zip(*points, strict=True), ":", color=GREY)[0]
     if name == "best" and result["ceiling"] is not None:
         lines["ceiling"] = axes.axhline(result["ceiling"], color=GREY, ls="--", lw=1)
+    # The methods set the range. A baseline far below them would squeeze them into a corner.
+    low, _ = axes.set_ylim(axes.get_ylim())
+    if by_answers and any(y > low for _, y in points):
+        lines["baseline"] = axes.plot(*zip(*points, strict=True), ":", color=GREY)[0]
 
 
 def training_curves(runs: Mapping[str, tuple[int, Sequence[RunFolder]]]) -> Iterator[Plot]:
-    """`runs` gives each label its colour's index and its seeds. Long runs are averaged in bins."""
-    histories = {label: [run.history() for run in own] for label, (_, own) in runs.items()}
-    checks = (key for own in histories.values() for h in own for line in h for key in line)
+    """`runs` gives each label its colour's index and its seeds, whose mean and range are drawn."""
+    # A step's rollouts come from the weights that it began with.
+    sampled = {
+        label: [[line | {"step": line["step"] - 1} for line in run.history()] for run in own]
+        for label, (_, own) in runs.items()
+    }
+    validated = {label: [run.validations() for run in own] for label, (_, own) in runs.items()}
+    checks = (key for own in validated.values() for lines in own for line in lines for key in line)
     validation = {key: key.replace("/", " ") for key in checks if key.startswith("validation/best")}
     for key, meaning in (TRAINING | validation).items():
         figure, axes = new_axes("training step", meaning)
         lines = {}
-        for label, own in histories.items():
-            for history in own:
-                points = [
-                    (line["step"], line[key]) for line in history if line.get(key) is not None
-                ]
-                if points:
-                    bins = np.array_split(np.array(points), min(len(points), MOST_POINTS))
-                    steps, values = np.array([part.mean(axis=0) for part in bins]).T
-                    lines[label] = _line(axes, runs[label][0], steps, values, lw=1.4)
+        for label, seeds in (validated if key in validation else sampled).items():
+            if (found := over_seeds(seeds, key)) is not None:
+                (steps, mean, low, high), index = found, runs[label][0]
+                axes.fill_between(steps, low, high, color=colour_of(index), alpha=0.15, lw=0)
+                lines[label] = _line(axes, index, steps, mean, lw=1.4)
         if lines:
             axes.xaxis.set_major_locator(MaxNLocator(integer=True))
             if key == "diversity":
@@ -158,6 +161,25 @@ def training_curves(runs: Mapping[str, tuple[int, Sequence[RunFolder]]]) -> Iter
             add_legend(axes, lines)
             name = "training-" + "".join(c if c.isalnum() else "-" for c in key)
             yield Plot(name, "training", meaning, figure)
+
+
+def over_seeds(seeds: Sequence[Sequence[Mapping[str, Any]]], key: str) -> Floats | None:
+    """Rows of steps, means, lows and highs, over the steps that every seed has taken.
+
+    The first step stands alone, and a long run's others are averaged in bins.
+    """
+    found = [
+        {line["step"]: line[key] for line in own if line.get(key) is not None} for own in seeds
+    ]
+    found = [own for own in found if own]
+    if not found or not (steps := sorted(set.intersection(*map(set, found)))):
+        return None
+    table = np.array([steps, *([own[step] for step in steps] for own in found)], dtype=float)
+    bins = [table[:, :1]]
+    if len(steps) > 1:
+        bins += np.array_split(table[:, 1:], min(len(steps) - 1, MOST_POINTS), axis=1)
+    at, *values = np.array([part.mean(axis=1) for part in bins]).T
+    return np.array([at, np.mean(values, axis=0), np.min(values, axis=0), np.max(values, axis=0)])
 
 
 def evolution_curves(arms: Sequence[Arm]) -> Iterator[Plot]:

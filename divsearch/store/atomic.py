@@ -49,6 +49,20 @@ def claimed(folder: Path) -> Iterator[None]:
                 parent.rmdir()
 
 
+def is_claimed(folder: Path) -> bool:
+    """Whether a command is writing it now."""
+    place = folder.resolve()
+    if not (path := place.with_name(f".{place.name}.lock")).exists():
+        return False
+    try:
+        with FileLock(path, timeout=0):
+            return False
+    except Timeout:
+        return True
+    except OSError:  # It may be someone else's run.
+        return False
+
+
 def clear_leftovers(parent: Path, name: str | None = None) -> None:
     """Temporary folders go. One that was set aside for another which never came is put back."""
     for path in sorted(parent.glob(".*")):

@@ -9,6 +9,7 @@ from pathlib import Path
 from divsearch.core.plugin import FileFunction
 from divsearch.core.task import Task
 from divsearch.store.formats import Record, as_record
+from divsearch.store.snapshots import WEIGHTS, base_of, weights_folder
 
 STARTER = "starter"
 CARD_KEY = "divsearch_starter"
@@ -26,6 +27,8 @@ class StarterCard(Record):
 
 
 def read_card(model: str) -> StarterCard | None:
+    if earlier := weights_folder(model):
+        return read_card(base_of(earlier[0]))
     path = Path(model) / "config.json"
     try:
         fields = json.loads(path.read_text(encoding="utf-8"))[CARD_KEY]
@@ -63,6 +66,11 @@ def model_fingerprint(location: str) -> object:
     return [location, Path(config).parent.name if isinstance(config, str) else uuid.uuid4().hex]
 
 
+def weight_files(folder: Path) -> list[Path]:
+    """A checkpoint has its optimiser's state beside them."""
+    return [folder / WEIGHTS] if weights_folder(folder) else sorted(folder.glob("*.safetensors"))
+
+
 def weights_fingerprint(model: str | Path | None) -> str | None:
     """Equal for copies of a model's folder, and None for anything but a folder of weights.
 
@@ -70,7 +78,7 @@ def weights_fingerprint(model: str | Path | None) -> str | None:
     """
     digest = hashlib.sha256()
     try:
-        files = sorted(Path(model).glob("*.safetensors")) if model else []
+        files = weight_files(Path(model)) if model else []
         for path in files:
             size = path.stat().st_size
             with path.open("rb", buffering=0) as file:

@@ -75,17 +75,21 @@ DATA = Layout(
     )
 )
 MODEL = Layout(_any_of(MODEL_FILES, r"warmup\.json"))
+EXPORT = Layout(
+    _any_of(MODEL_FILES, r"README\.md|export\.json|adapter_config\.json|adapter_model\.safetensors")
+)
 RUN = Layout(
     _any_of(
         r"config\.yaml|metrics\.jsonl|format_warmup\.json|trained_on\.jsonl\.gz|verl\.log",
         r"tensorboard/events\.[^/]+|wandb/.+",
         rf"checkpoints/(?:damaged-)?step-[\d-]+/{CHECKPOINT_FILES}",
-        rf"model/{MODEL_FILES}",
+        r"rollouts\.jsonl|first_validation\.json|snapshots/(?:step|best)-\d+/weights\.safetensors",
+        rf"(?:model|starter)/(?:{MODEL_FILES}|warmup\.json)",
         rf"evals/[^/]+/{EVALUATION_FILES}",
         PLUGINS,
         TEMPORARIES,
     ),
-    reserved=("model", "checkpoints"),
+    reserved=("model", "checkpoints", "snapshots", "starter"),
 )
 
 

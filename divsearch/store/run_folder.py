@@ -15,8 +15,9 @@ from divsearch.core.errors import UsageError
 from divsearch.registry.plugin_files import PluginFile, copy_plugin_files
 from divsearch.store import ownership
 from divsearch.store.atomic import building, discard, write_whole
-from divsearch.store.folders import check_finished, home, is_unfinished
+from divsearch.store.folders import home, is_unfinished
 from divsearch.store.formats import Record, read_record
+from divsearch.store.rollout_log import RolloutLog
 
 CONFIG = "config.yaml"
 
@@ -38,6 +39,8 @@ class DataReference(BaseModel):
 class RunConfig(Record):
     """Every setting, resolved. A plugin's section is its name and options."""
 
+    label: str | None = None
+    """Its name in tables."""
     model: str
     seed: int
     backend: str
@@ -85,11 +88,11 @@ class RunFolder:
 
     @staticmethod
     def owning(model: str) -> "RunFolder | None":
-        """The run whose `model/` this is."""
-        run = RunFolder(Path(model).parent)
-        return (
-            run if Path(model).name == "model" and Path(model).is_dir() and run.exists() else None
-        )
+        """The run whose `model/`, snapshot or checkpoint this is."""
+        path = Path(model)
+        is_earlier = path.parent.name in ("snapshots", "checkpoints")
+        run = RunFolder(path.parent.parent if is_earlier else path.parent)
+        return run if (is_earlier or path.name == "model") and run.exists() else None
 
     @property
     def metrics(self) -> Path:
@@ -98,6 +101,24 @@ class RunFolder:
     @property
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
+
+    @property
+    def rollouts(self) -> RolloutLog:
+        return RolloutLog(self.path / "rollouts.jsonl")
+
+    @property
+    def first_validation(self) -> Path:
+        """That of step 0, which has no line in the log."""
+        return self.path / "first_validation.json"
+
+    @property
+    def snapshots(self) -> Path:
+        return self.path / "snapshots"
+
+    @property
+    def starter(self) -> Path:
+        """A copy of the starter, if the run began from that."""
+        return self.path / "starter"
 
     @property
     def trained_on(self) -> Path:
@@ -158,6 +179,14 @@ class RunFolder:
         if [self._read(line).get("step") for line in lines] != list(range(1, steps + 1)):
             raise self._damaged(f"it lacks some of the {steps} steps before the checkpoint")
         os.truncate(self.metrics, sum(len(line) + 1 for line in lines))
+        self.rollouts.rewind(steps)
+
+    def validations(self) -> list[dict[str, Any]]:
+        """The log's lines that have one, after that of step 0."""
+        first = [self.first_validation.read_bytes()] if self.first_validation.exists() else []
+        return [
+            line for line in map(self._read, first + self._lines()) if "validation/reward" in line
+        ]
 
     def history(self) -> list[dict[str, Any]]:
         return list(map(self._read, self._lines()))
@@ -177,19 +206,3 @@ class RunFolder:
             f"{self.metrics} is damaged: {reason}.",
             "Restore the file, or train again with --overwrite.",
         )
-
-
-def model_location(name: str) -> str:
-    """A hub id as it is; a folder, or a run's model, as a path that works from anywhere."""
-    run = RunFolder(Path(name).expanduser())
-    if name == "starter" or not run.path.is_dir():
-        return name
-    check_finished(run.path)
-    if not run.exists():
-        return str(run.path.resolve())
-    if not run.model.is_dir():
-        raise UsageError(
-            f"The run {run.path} has not finished, so it has no model yet.",
-            f"Finish it with `divsearch train --resume --out {run.path}`, or name another.",
-        )
-    return str(run.model.resolve())

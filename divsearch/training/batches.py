@@ -36,8 +36,8 @@ def batch_for(
 
 def sample_batch(
     plan: Plan, engine: Engine, replay: Replay, step: Step
-) -> tuple[list[Attempts], Metrics, Rollout]:
-    """The groups to learn from, the metrics of all that was sampled, and one rollout to show."""
+) -> tuple[list[Attempts], list[Attempts], Metrics]:
+    """The groups to learn from, those that dynamic sampling dropped, and the metrics of both."""
     options = plan.train
     problems = batch_for(plan.train_problems, options, step)
     sampled = _attempt(plan, engine, replay, problems, step)
@@ -60,7 +60,8 @@ def sample_batch(
         filtering["groups"] = len(kept)
     metrics = rollout_metrics(sampled) | filtering
     metrics |= replay_metrics(sampled) if options.replay_share else {}
-    return kept, metrics, sampled[0].rollouts[-1]
+    learned = set(map(id, kept))
+    return kept, [own for own in sampled if id(own) not in learned], metrics
 
 
 def is_informative(attempts: Attempts) -> bool:

@@ -1,7 +1,6 @@
 """A run's checkpoints: what the loop keeps, beside the backend's own files."""
 
 import hashlib
-import zlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -14,11 +13,12 @@ from divsearch.core.errors import UsageError, describe
 from divsearch.store.atomic import building, discard
 from divsearch.store.eval_folder import unused_folder
 from divsearch.store.formats import NewerFormat, Record, read_record
+from divsearch.store.model_folder import weight_files
+from divsearch.store.snapshots import CHECKSUMS, crc32
 from divsearch.training.plan import Plan
 from divsearch.training.replay import StoredGroup
 
-STATE, CHECKSUMS = "state.json", "checksums.json"
-BLOCK_BYTES = 1 << 22
+STATE = "state.json"
 
 SAMPLES, SAMPLE_BYTES = 256, 4096
 
@@ -107,15 +107,7 @@ def _checksums(folder: Path) -> dict[str, int]:
     files = sorted(p for p in folder.rglob("*") if p.is_file() and p.name != CHECKSUMS)
     names = [file.relative_to(folder).as_posix() for file in files]
     with ThreadPoolExecutor() as threads:
-        return dict(zip(names, threads.map(_crc32, files), strict=True))
-
-
-def _crc32(path: Path) -> int:
-    checksum = 0
-    with path.open("rb") as file:
-        while block := file.read(BLOCK_BYTES):
-            checksum = zlib.crc32(block, checksum)
-    return checksum
+        return dict(zip(names, threads.map(crc32, files), strict=True))
 
 
 def unloadable(folder: Path, error: BaseException) -> UsageError:
@@ -132,7 +124,7 @@ def starting_mark(plan: Plan) -> str | None:
     files = [
         file
         for folder in filter(None, map(_folder, plan.source.locations()))
-        for file in sorted(folder.glob("*.safetensors")) or sorted(folder.glob("*.bin"))
+        for file in weight_files(folder) or sorted(folder.glob("*.bin"))
     ]
     digest = hashlib.sha256()
     for path in files:

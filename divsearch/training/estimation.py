@@ -1,8 +1,8 @@
 """From scored rollouts to advantages: the method's estimate, and the penalties on long replies."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -32,14 +32,22 @@ def with_advantages(
     groups = [_group(plan, attempts) for attempts in batch]
     estimate = estimate_groups(plan.method, plan.embedder, groups, scored, step)
     lowered = penalise_running_on(plan.task, batch, estimate.advantages, plan.train.run_on_penalty)
+    views = estimate.views or [{}] * len(batch)
     weighed = [
-        Attempts(
-            own.question,
-            [replace(r, advantage=a) for r, a in zip(own.rollouts, values_G.tolist(), strict=True)],
-        )
-        for own, values_G in zip(batch, lowered, strict=True)
+        Attempts(own.question, list(_weighed(own.rollouts, advantages_G, view)))
+        for own, advantages_G, view in zip(batch, lowered, views, strict=True)
     ]
     return weighed, estimate
+
+
+def _weighed(
+    rollouts: Sequence[Rollout], advantages_G: Floats, view: Mapping[str, Any]
+) -> Iterator[Rollout]:
+    """`view` has values only for those that did not fail."""
+    rows = zip(*(np.asarray(values).tolist() for values in view.values()), strict=True)
+    for rollout, advantage in zip(rollouts, advantages_G.tolist(), strict=True):
+        own = {} if rollout.failed or not view else dict(zip(view, next(rows), strict=True))
+        yield replace(rollout, advantage=advantage, view=own)
 
 
 def _group(plan: "Plan", attempts: Attempts) -> Group:
@@ -77,7 +85,17 @@ def estimate_groups(
         )
     for index, values in zip(usable, found, strict=True):
         advantages[index][scored[index]] = values
-    return Estimate(advantages, estimate.diagnostics)
+    views: list[Mapping[str, Any]] = [{}] * len(groups)
+    for index, view in zip(usable, estimate.views, strict=False):
+        for name, own in view.items():
+            if np.shape(own) != (len(groups[index]),) or not np.isfinite(own).all():
+                raise DivsearchError(
+                    f"The view '{name}' of the method '{estimator.name}' is not a finite number "
+                    "for each rollout.",
+                    "Check what it returns in `Estimate.views`.",
+                )
+        views[index] = view
+    return Estimate(advantages, estimate.diagnostics, views)
 
 
 def _embedded(estimator: Estimator, embedder: Embedder, groups: Sequence[Group]) -> list[Group]:

@@ -1,25 +1,21 @@
 """The loop of both backends: sample, score, estimate, update."""
 
-import math
+import shutil
 import time
 from collections.abc import Generator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
 from divsearch.config.defaults import default_format_lr
 from divsearch.core.console import say, warn
-from divsearch.core.engine import Engine
 from divsearch.core.errors import describe
 from divsearch.core.estimator import Step
 from divsearch.core.interrupts import deferring_interrupts
-from divsearch.core.seeds import derive_seed
-from divsearch.data.splits import first_problems
-from divsearch.evaluation.failures import MOST_FAILED, first_failure, with_failures
-from divsearch.runner.collect import collect
-from divsearch.search.best import best_at_k
+from divsearch.runner.collect import Attempts
 from divsearch.store.atomic import building, clear_leftovers, flush, write_whole
+from divsearch.store.model_folder import STARTER
 from divsearch.store.run_folder import RunFolder
+from divsearch.store.snapshots import Snapshots
 from divsearch.training.batches import Update, sample_batch, split_updates
 from divsearch.training.checkpoints import (
     Checkpoints,
@@ -33,14 +29,12 @@ from divsearch.training.metrics import (
     Metrics,
     estimate_metrics,
     has_no_signal,
-    mean,
     no_signal_error,
-    rollout_metrics,
+    stored_group,
 )
 from divsearch.training.plan import Plan, ask
 from divsearch.training.replay import Replay
-
-KEPT = ("diversity", "unparsed", "truncated", "failed")
+from divsearch.training.validation import Validator
 
 
 class Trainer(Protocol):
@@ -61,39 +55,14 @@ class Backend(Student, Protocol):
     def save(self, folder: Path) -> None:
         """Writes the weights and the optimiser's state into a checkpoint's folder."""
 
+    def save_weights(self, file: Path) -> None:
+        """Writes the trained weights alone, as safetensors under the model's own names."""
+
     def load(self, folder: Path) -> None:
         """Reads what `save` wrote, and runs no code from it."""
 
     def export(self, folder: Path) -> None:
         """Writes a plain Hugging Face model. Training cannot go on afterwards."""
-
-
-def validate(plan: Plan, engine: Engine, step: Step) -> Metrics:
-    """Uses the same seeds every time, so that a change is the model's and not the dice's."""
-    problems = first_problems(plan.validation_problems, plan.train.validate_problems)
-    questions = [ask(plan.method, plan.source, problem, step) for problem in problems]
-    k = plan.train.validate_k
-    batch = collect(
-        plan.task,
-        engine,
-        questions,
-        samples=math.ceil(k / min(question.prompting.answers for question in questions)),
-        sampling=plan.sampling,
-        seed=derive_seed(step.seed, "validation"),
-    )
-    measured = rollout_metrics(batch)
-    pools = with_failures(batch, [attempts.pool() for attempts in batch], solved=False)
-    scores = [replace(p, problem=plan.task.for_evaluation(p.problem)).scores_GM for p in pools]
-    figures = {
-        "reward": mean(pool.scores_GM.mean() for pool in pools),
-        "solved": mean(pool.solved_GM.mean() for pool in pools),
-        f"best@{k}": mean(best_at_k(scores_GM, k) for scores_GM in scores),
-    }
-    if (measured["failed"] or 0) > MOST_FAILED:
-        warn(f"too many rollouts failed for validation to have a score. {first_failure(batch)}.")
-        figures = dict.fromkeys(figures)
-    kept = figures | {key: measured[key] for key in KEPT}
-    return {f"validation/{key}": value for key, value in kept.items()}
 
 
 def take_steps(plan: Plan, backend: Backend, run: RunFolder) -> Generator[Metrics, None, None]:
@@ -112,22 +81,27 @@ def take_steps(plan: Plan, backend: Backend, run: RunFolder) -> Generator[Metric
         )
         with deferring_interrupts():
             _save(plan, backend, run, taught)
+    validator = Validator(plan, run, lambda: backend.engine, backend.save_weights)
     if start:
-        _validate_if_due(plan, backend, run, run.history()[-1])  # A stop may have come before it.
+        validator.after_step(run.history()[-1])  # A stop may have come before it.
+    else:
+        validator.before_training()
+    Snapshots(run).prune_best(start)
     yield {}
     is_silent, saved_at = has_no_signal(run.history()), time.monotonic()
     unsaved: CheckpointState | None = None
-    updates = backend.updates_begun
+    updates, saved = backend.updates_begun, start
     try:
         for index in range(start, options.steps):
             began, step, done = time.monotonic(), plan.step(index), index + 1
-            batch, metrics, sample = sample_batch(plan, backend.engine, replay, step)
+            batch, dropped, metrics = sample_batch(plan, backend.engine, replay, step)
             batch, estimate = with_advantages(plan, batch, step)
             metrics |= estimate_metrics(estimate)
             with deferring_interrupts():
                 metrics |= backend.learn(split_updates(batch, options), step)
                 line = {"step": done, **metrics, "seconds": round(time.monotonic() - began, 4)}
                 # Logged before it is saved: resuming can cut a line, and could not make one.
+                _log_rollouts(plan, run, [*batch, *dropped], done)
                 run.log(line)
                 state = CheckpointState(
                     step=done,
@@ -136,16 +110,19 @@ def take_steps(plan: Plan, backend: Backend, run: RunFolder) -> Generator[Metric
                     starting_weights=mark,
                 )
                 is_overdue = time.monotonic() - saved_at >= 60 * options.save_minutes
-                if is_overdue or _is_due(done, options.save_every) or done == options.steps:
+                if is_overdue or done % options.save_every == 0 or done == options.steps:
                     unsaved = None
                     _save(plan, backend, run, state)
-                    saved_at = time.monotonic()
+                    saved_at, saved = time.monotonic(), done
                 else:
                     unsaved, updates = state.model_copy(deep=True), backend.updates_begun
-            yield _validate_if_due(plan, backend, run, line)
+            line = validator.after_step(line)
+            if "validation/reward" in line or saved == done:
+                Snapshots(run).prune_best(saved)
+            yield line
             is_silent = is_silent and has_no_signal([line])
             if is_silent and 0 < options.no_signal_steps <= done:
-                raise no_signal_error(plan, run.history(), sample)
+                raise no_signal_error(plan, run.history(), [*batch, *dropped][0].rollouts[-1])
     except BaseException:
         # Once an update has begun, the weights are between two steps.
         if unsaved and backend.updates_begun == updates:
@@ -155,16 +132,12 @@ def take_steps(plan: Plan, backend: Backend, run: RunFolder) -> Generator[Metric
         backend.export(temporary)
 
 
-def _validate_if_due(plan: Plan, backend: Backend, run: RunFolder, line: Metrics) -> Metrics:
-    """The log's last line, with its validation. That follows the save, so it can lose no step."""
-    done, began = int(line["step"] or 0), time.monotonic()
-    is_due = plan.validation_problems and _is_due(done, plan.train.validate_every)
-    if not is_due or "validation/reward" in line:
-        return line
-    line = line | validate(plan, backend.engine, plan.step(done - 1))
-    line["seconds"] = round((line.pop("seconds") or 0) + time.monotonic() - began, 4)
-    run.amend_log(line)
-    return line
+def _log_rollouts(plan: Plan, run: RunFolder, batch: Sequence[Attempts], step: int) -> None:
+    groups = (stored_group(plan.task, attempts, step) for attempts in batch)
+    if plan.train.keep_rollouts == "all":
+        run.rollouts.add(groups)
+    elif plan.train.keep_rollouts == "sample":
+        run.rollouts.add_sample(groups)
 
 
 def _teach_format(plan: Plan, backend: Backend, run: RunFolder) -> bool:
@@ -198,7 +171,12 @@ def _restore(
         check_unchanged(plan, state.starting_weights, mark)
         backend.load(checkpoints.at(state.step))
         plan.method.load_state(state.estimator)
+    clear_leftovers(run.snapshots)
     run.rewind_log(state.step if state else 0)
+    Snapshots(run).rewind(state.step if state else 0)
+    if plan.record.model == STARTER and not run.starter.exists():  # The cache may be emptied.
+        with building(run.starter, durable=True) as temporary:
+            shutil.copytree(plan.source.locate(), temporary, dirs_exist_ok=True)
     checkpoints.prune(plan.train.keep_checkpoints)
     run.discard_model()  # The checkpoint that has just loaded holds the same weights.
     run.write_config(plan.record)
@@ -206,7 +184,9 @@ def _restore(
 
 
 def _save(plan: Plan, backend: Backend, run: RunFolder, state: CheckpointState) -> None:
-    flush(run.metrics)
+    for log in (run.metrics, run.rollouts.path):
+        if log.exists():
+            flush(log)
     with Checkpoints(run.checkpoints).saving(state, plan.train.keep_checkpoints) as temporary:
         backend.save(temporary)
 
@@ -220,7 +200,3 @@ def _save_on_stopping(plan: Plan, backend: Backend, run: RunFolder, state: Check
             warn(f"step {state.step} could not be saved ({describe(error)}).")
         else:
             say(f"Saved step {state.step}.")
-
-
-def _is_due(done: int, interval: int) -> bool:
-    return interval > 0 and done % interval == 0

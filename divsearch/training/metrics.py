@@ -1,4 +1,4 @@
-"""A step's line in `metrics.jsonl`, the live display's figures, and why a run has no signal."""
+"""What a step logs and shows, and why a run has no signal."""
 
 import math
 from collections import defaultdict
@@ -10,9 +10,12 @@ import numpy as np
 from divsearch.config.options import ResolvedTrainOptions
 from divsearch.core.errors import DivsearchError
 from divsearch.core.estimator import Estimate
-from divsearch.core.group import distinct_share, reward_diversity
+from divsearch.core.group import distinct_share, missing_ranked_last, reward_diversity
+from divsearch.core.messages import as_text_chat
 from divsearch.core.rollout import Rollout, Status
+from divsearch.core.task import Task
 from divsearch.runner.collect import Attempts
+from divsearch.store.rollout_log import StoredGroup
 from divsearch.training.plan import Plan
 
 Metrics = dict[str, float | None]
@@ -57,6 +60,32 @@ def rollout_metrics(batch: Sequence[Attempts]) -> Metrics:
         "rollouts": len(fresh),
         "tokens": _tokens(fresh),
         **{f"reward/{name}": mean(values) for name, values in by_component.items()},
+    }
+
+
+def stored_group(task: Task, attempts: Attempts, step: int) -> StoredGroup:
+    """Its line in `rollouts.jsonl`. A missing answer has the rewards that the method saw."""
+    problem, turns = attempts.question.problem, as_text_chat(attempts.question.messages(task))
+
+    def stored(rollout: Rollout) -> dict[str, Any]:
+        return {
+            "completion": None if rollout.error else rollout.text,
+            "status": rollout.status.value,
+            "tokens": rollout.token_count,
+            "answers": rollout.answers,
+            "rewards": None if rollout.failed else rollout.rewards_MD.round(6).tolist(),
+            "advantage": round(rollout.advantage, 6),
+            "method": {name: round(value, 6) for name, value in rollout.view.items()},
+            **({"replayed": True} if rollout.replayed else {}),
+            **({"error": rollout.failure} if rollout.failed else {}),
+        }
+
+    return {
+        "step": step,
+        "id": problem.id,
+        "prompt": "\n\n".join(f"{turn['role']}: {turn['content']}" for turn in turns),
+        "weights": dict(zip(problem.components, problem.weights_D.tolist(), strict=True)),
+        "rollouts": list(map(stored, missing_ranked_last(problem, attempts.rollouts))),
     }
 
 

@@ -22,7 +22,8 @@ from divsearch.registry.settings import section
 from divsearch.runner.collect import Question
 from divsearch.store.formats import versions
 from divsearch.store.model_folder import STARTER
-from divsearch.store.run_folder import DataReference, RunConfig, RunFolder, model_location
+from divsearch.store.run_folder import DataReference, RunConfig, RunFolder
+from divsearch.store.snapshots import model_location
 from divsearch.training.hardware import BACKENDS, check_division, choose_backend, size_cluster
 from divsearch.training.verl.passed import passed_settings
 
@@ -78,7 +79,9 @@ def make_plan(arguments: Arguments, resumed: RunFolder | None = None) -> Plan:
     for each in (name, *arguments.recipe.method_names):
         registry.find(Estimator, each)
     named_model = arguments.model or arguments.recipe.model
-    model = model_location(named_model) if named_model else stored.model if stored else STARTER
+    model = stored.model if stored else STARTER
+    if named_model:
+        model = model_location(named_model, lasting=not arguments.dry_run)
     config = training_config(
         arguments,
         stored,
@@ -134,6 +137,7 @@ def make_plan(arguments: Arguments, resumed: RunFolder | None = None) -> Plan:
     if "embedder" in arguments.options and not embedder:
         warn(f"embedder.* changes nothing here, because {name} embeds nothing.")
     record = RunConfig(
+        label=arguments.label or (stored.label if stored else None),
         model=model,
         seed=seed,
         backend="verl" if cluster else "local",

@@ -1,15 +1,22 @@
-"""Copies of `metrics.jsonl` for TensorBoard and Weights & Biases, made only when asked for."""
+"""Copies of the metrics and a table of samples for TensorBoard and Weights & Biases."""
 
 import os
+import re
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 from divsearch.core.errors import UsageError, describe
+from divsearch.store.rollout_log import StoredGroup, as_rollouts
 from divsearch.store.run_folder import RunConfig, RunFolder
 from divsearch.training.metrics import Metrics
 
-Record = Callable[[int, Mapping[str, float]], None]
+SAMPLES_EVERY = 10
+COLUMNS = ("problem", "status", "score", "advantage", "reply")
+
+Table = list[list[Any]]
+Record = Callable[[int, Mapping[str, float], Table], None]
 
 
 @contextmanager
@@ -25,13 +32,37 @@ def tracking(
             for name in dict.fromkeys(names)
         ]
 
+        place = 0
+
         def track(line: Metrics) -> None:
+            nonlocal place
             values = {key: value for key, value in line.items() if value is not None}
             step = int(values.pop("step"))
+            group = None
+            if records and (step in (1, config.train["steps"]) or step % SAMPLES_EVERY == 0):
+                group, place = run.rollouts.first_group_after(place, step)
             for record in records:
-                record(step, values)
+                record(step, values, _samples(group) if group else [])
 
         yield track
+
+
+def _samples(group: StoredGroup) -> Table:
+    return [
+        [r["id"], r["status"], max(r["scores"] or [None]), r["advantage"], r["completion"] or ""]
+        for r in as_rollouts(group)
+    ]
+
+
+def _markdown(table: Table) -> str:
+    """TensorBoard renders it, so all but letters and digits go as character references."""
+
+    def cell(value: object) -> str:
+        text = f"{value:.3f}" if isinstance(value, float) else str(value)
+        return re.sub(r"[^A-Za-z0-9 .]", lambda found: f"&#{ord(found[0])};", text)
+
+    header, *rows = (f"| {' | '.join(map(cell, row))} |" for row in (COLUMNS, *table))
+    return "\n".join([header, "|---" * len(COLUMNS) + "|", *rows])
 
 
 @contextmanager
@@ -41,7 +72,9 @@ def _tensorboard(run: RunFolder, start: int) -> Iterator[Record]:
     # purge_step hides the steps that a stopped run logged after its last checkpoint.
     with SummaryWriter(str(run.path / "tensorboard"), purge_step=start + 1) as writer:
 
-        def record(step: int, values: Mapping[str, float]) -> None:
+        def record(step: int, values: Mapping[str, float], samples: Table) -> None:
+            if samples:
+                writer.add_text("samples", _markdown(samples), step)
             for key, value in values.items():
                 writer.add_scalar(key, value, step)
 
@@ -75,4 +108,9 @@ def _wandb(run: RunFolder, config: RunConfig) -> Iterator[Record]:
     with tracker:
         # Its own step may never fall, and a resumed run takes some steps again.
         tracker.define_metric("*", step_metric="step")
-        yield lambda step, values: tracker.log({"step": step, **values})
+
+        def record(step: int, values: Mapping[str, float], samples: Table) -> None:
+            table = {"samples": wandb.Table(list(COLUMNS), samples)} if samples else {}
+            tracker.log({"step": step, **values, **table})
+
+        yield record

@@ -42,6 +42,7 @@ def train(
     ray_address: str | None = None,
     recipe: str | Path | None = None,
     out: str | Path | None = None,
+    label: str | None = None,
     resume: bool = False,
     dry_run: bool = False,
     options: Mapping[str, Any] | None = None,
@@ -63,6 +64,7 @@ def train(
         backend=backend,
         loss=loss,
         seed=seed,
+        label=label,
         flags={
             "train": given(steps=steps, epochs=epochs),
             "cluster": given(gpus=gpus, nodes=nodes, ray_address=ray_address),
@@ -94,6 +96,8 @@ def train(
                 fix="Pass --resume to go on with it or --overwrite to replace it",
             )
         if resumed and run.model.exists() and run.config().train["steps"] == plan.train.steps:
+            if label:
+                run.write_config(run.config().model_copy(update={"label": label}))
             say(f"{run.path} has already taken its {plan.train.steps} steps.")
         else:
             start = steps_taken(run, plan) if resumed else 0

@@ -28,7 +28,7 @@ from divsearch.store.atomic import building, claimed
 from divsearch.store.folders import check_destination, home
 from divsearch.store.formats import Record, holds_record, versions
 from divsearch.store.model_folder import STARTER
-from divsearch.store.run_folder import model_location
+from divsearch.store.snapshots import model_location
 from divsearch.training.format_warmup import ENOUGH, FormatRecord, FormatWarmup
 
 if TYPE_CHECKING:

@@ -54,6 +54,12 @@ def test_its_options_are_recorded_and_its_replies_cached_by_them(echo):
     assert Path("calls").read_text() == "xx"
 
 
+def test_an_edited_engine_is_asked_again(echo):
+    echo()
+    echo(cut="[:]")
+    assert Path("calls").read_text() == "xx"
+
+
 def test_a_remote_one_needs_no_files_and_is_asked_again(echo):
     for _ in range(2):
         assert json.loads(echo(is_remote=True).stdout)["engine"]["model"] == "theirs"
@@ -73,6 +79,7 @@ def changed(**fields):
     [
         ("shapes", lambda sampling, seeds: (sampling, seeds[:1]), "each of its seeds"),
         ("token limit", changed(max_tokens=9), "more than sampling.max_tokens"),
+        ("stop strings", changed(stop=()), "sampling.stop"),
         ("seeds", lambda sampling, seeds: (sampling, range(len(seeds))), "its own seed"),
         ("sampling", changed(top_p=1), "sampling.top_p"),
         ("sampling", lambda s, seeds: changed(top_k=s.top_k or 40)(s, seeds), "own top-k"),

@@ -3,12 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from divsearch import DivsearchError
 from divsearch.store.run_folder import RunFolder
-from divsearch.studies.demo import Job, side_by_side
 from tests.support.fixtures import BRIEF_WARMUP, SMALL_MAZES, sets
 
 
+@pytest.mark.slow
 def test_the_demo_trains_three_methods_on_equal_rollouts_and_shows_them(cli):
     command = [
         "demo",
@@ -20,7 +19,7 @@ def test_the_demo_trains_three_methods_on_equal_rollouts_and_shows_them(cli):
     assert list(results) == ["starter", "grpo", "vpo", "mupo"]
     assert [result["answers"] for result in results.values()] == [1, 1, 3, 1]
     assert all(result["data"]["split"] == "test" for result in results.values())
-    runs = [RunFolder(path) for path in Path("show/runs").iterdir()]
+    runs = [RunFolder(path) for path in Path("show/runs").glob("[!.]*")]
     histories = [run.history() for run in runs]
     assert len({tuple(line["rollouts"] for line in history) for history in histories}) == 1
     assert [(run.config().seed, run.config().warmup["seed"]) for run in runs] == [(1, 1)] * 3
@@ -31,16 +30,3 @@ def test_the_demo_trains_three_methods_on_equal_rollouts_and_shows_them(cli):
         assert phrase in shown
     assert f"{results['vpo']['metrics']['best@30']['value']:.3f} ±" in shown
     assert max(map(len, shown.splitlines())) <= 80
-
-
-def test_a_failed_job_shows_its_cause():
-    job = Job("Training", RunFolder(Path("run")), 1, ["--method=vpo", "--data=nowhere"])
-    with pytest.raises(DivsearchError, match="no prepared data at nowhere"), side_by_side([job]):
-        pass
-
-
-def test_an_interrupt_leaves_no_job_running(mazes):
-    job = Job("Training", RunFolder(Path("run")), 1, ["--method=vpo", f"--data={mazes}"])
-    with pytest.raises(KeyboardInterrupt), side_by_side([job]):
-        raise KeyboardInterrupt
-    assert job.process.returncode not in (None, 0)

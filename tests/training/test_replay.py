@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from divsearch.rollouts import collect
 
 import divsearch
 from divsearch.estimators.mupo import MUPO
+from divsearch.runner import collect
 from tests.support.runs import history, interrupt_at, weights
 
 REPLAY = {"train.replay_share": 0.5, "train.replay_max_age": 2, "train.group_size": 10}

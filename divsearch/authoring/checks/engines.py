@@ -109,6 +109,22 @@ def limit(make: Make) -> None:
     )
 
 
+def stops(make: Make) -> None:
+    if make().is_remote:
+        raise Skipped("a server's stop strings are not tried")
+    with _loaded(engine := make()):
+        free = [reply for reply in _replies(engine, range(8)) if reply.truncated]
+    # Any letter that one of them began with is sure to come again.
+    letters = tuple({r.text[0] for r in free if r.text[:1].isascii() and r.text[:1].strip()})
+    stopping = SAMPLING.model_copy(update={"stop": letters})
+    with _loaded(engine := make(), stopping):
+        stopped = [r for r in _replies(engine, range(8), stopping) if r.text[:1] in letters]
+    require(
+        all(len(r.text) == 1 and (r.token_count or 1) == 1 and not r.truncated for r in stopped),
+        "A reply went on past a string of sampling.stop. End it when `model.has_ended` says so.",
+    )
+
+
 def seeds(make: Make) -> None:
     with _loaded(engine := make()):
         together, alone = _said(_replies(engine, range(4))), _said(_replies(engine, [2]))
@@ -141,7 +157,7 @@ def sampling(make: Make) -> None:
 
 def log_probs(make: Make) -> None:
     if not make().gives_log_probs or make().is_remote:
-        raise Skipped("it gives none that can be checked")
+        raise Skipped("it gives no log-probabilities that can be checked")
     import torch
     import transformers
 
@@ -166,6 +182,7 @@ CONTRACT = Contract(
     {
         "shapes": shapes,
         "token limit": limit,
+        "stop strings": stops,
         "seeds": seeds,
         "sampling": sampling,
         "log-probabilities": log_probs,

@@ -143,7 +143,7 @@ function show() {
   if (!choice.length) return;
   page = stored(`page-${choice.value}`);
   byId("prompt").textContent = page.prompt;
-  byId("images").replaceChildren(...page.images.map((src) => html("img", { src, alt: "The problem's picture" })));
+  byId("images").replaceChildren(...page.images.map((src) => html("img", { src, alt: "The problem's image" })));
   byId("space").hidden = page.components.length < 2;
   ["x", "y"].forEach((axis, at) => {
     byId(axis).replaceChildren(...page.components.map((name, value) => new Option(name, value)));
@@ -176,4 +176,109 @@ if (byId("browser")) {
   byId("find").addEventListener("input", () => list(+byId("problem").value));
   for (const axis of ["x", "y"]) byId(axis).addEventListener("change", drawScatter);
   list(index.first);
+}
+
+// Training, step by step
+
+const steps = [...new Set(index.runs.flatMap((run) => run.steps))].sort((a, b) => a - b);
+const ranges = new Map();
+
+// An axis is a reward component or the advantage. Its range only grows, so that steps compare.
+function along(group, rollout, rewards, axis) {
+  const at = Object.keys(group.weights).indexOf(axis.slice(1));
+  return axis === "advantage" ? rollout.advantage : rewards[at];
+}
+
+function dotsOf(group, axes) {
+  const dots = new Map();
+  group.rollouts.forEach((rollout, number) => (rollout.rewards ?? []).forEach((rewards, at) => {
+    const point = axes.map((axis) => along(group, rollout, rewards, axis));
+    if (rollout.answers[at] === null || point.includes(undefined)) return;
+    const dot = dots.get(`${point}`) ?? { point, numbers: [], rose: false };
+    dots.set(`${point}`, { point, numbers: [...dot.numbers, number], rose: dot.rose || rollout.advantage > 0 });
+    axes.forEach((axis, side) => {
+      const [low, high] = ranges.get(axis) ?? [0, 1];
+      ranges.set(axis, [Math.min(low, point[side]), Math.max(high, point[side])]);
+    });
+  }));
+  return [...dots.values()];
+}
+
+function rolloutCard(group, rollout) {
+  const names = Object.keys(group.weights);
+  const facts = (rollout.rewards ?? []).map((rewards) => names.length > 8
+    ? `${rewards.filter((reward) => reward >= 1).length} of ${names.length} components at 1`
+    : names.map((name, at) => `${name} ${+rewards[at].toFixed(2)}`).join(", "));
+  const view = Object.entries(rollout.method).map(([name, value]) => `${name} ${+value.toFixed(3)}`);
+  return html("article", {},
+    html("strong", {}, `${rollout.advantage > 0 ? "+" : ""}${rollout.advantage.toFixed(2)}`),
+    ...[rollout.status, ...view].map((text) => html("span", { class: `badge ${text === "solved" ? text : ""}` }, text)),
+    html("pre", { class: "text" }, rollout.completion ?? ""),
+    html("p", { class: "note" }, rollout.error ?? facts.join(" · ")));
+}
+
+function groupPanel(run, group, dots, axes) {
+  const cards = group.rollouts.map((rollout) => rolloutCard(group, rollout));
+  const ranked = [...cards.keys()].sort((a, b) => group.rollouts[b].advantage - group.rollouts[a].advantage);
+  const replies = html("div", { class: "replies", tabindex: 0 }, ...ranked.map((at) => cards[at]));
+  const ends = axes.map((axis) => ranges.get(axis) ?? [0, 1]);
+  const share = (point, at) => (point[at] - ends[at][0]) / (ends[at][1] - ends[at][0]);
+  const tick = (x, y, text, anchor) => svg("text", { x, y, "text-anchor": anchor }, text);
+  const short = (value) => `${+value.toFixed(2)}`;
+  const name = (axis) => axis === "advantage" ? axis : axis.slice(1);
+  const circles = dots.map(({ point, numbers, rose }) => {
+    const circle = svg("circle", {
+      cx: 60 + 255 * share(point, 0), cy: 210 - 180 * share(point, 1), r: 3.5 * Math.sqrt(numbers.length),
+      fill: run.colour, "fill-opacity": rose ? 0.55 : 0, stroke: run.colour, "stroke-width": 1.4,
+    });
+    circle.addEventListener("pointerenter", () => {
+      cards.forEach((card, at) => card.classList.toggle("pointed", numbers.includes(at)));
+      replies.scrollTop += cards[numbers[0]].getBoundingClientRect().top - replies.getBoundingClientRect().top;
+    });
+    return circle;
+  });
+  const plot = svg("svg", { viewBox: "0 0 340 260", role: "img", "aria-label": "Rewards of this group's answers" },
+    svg("path", { d: "M38 14V232H336", fill: "none", stroke: "#999" }),
+    tick(60, 248, short(ends[0][0]), "middle"), tick(315, 248, short(ends[0][1]), "middle"),
+    tick(32, 214, short(ends[1][0]), "end"), tick(32, 34, short(ends[1][1]), "end"),
+    tick(187, 248, name(axes[0]), "middle"), tick(4, 10, name(axes[1]), "start"), ...circles);
+  const answers = group.rollouts.flatMap((rollout) => rollout.answers).filter((answer) => answer !== null);
+  const panel = html("div", {}, html("h3", {}, `${run.label}, step ${group.step}`), html("div", { class: "group" },
+    html("div", {},
+      html("p", { class: "note" }, `Problem ${group.id}: ${new Set(answers).size} distinct among ${answers.length} answers`),
+      plot, reply("Prompt", group.prompt)),
+    replies));
+  panel.style.setProperty("--arm", run.colour);
+  return panel;
+}
+
+function showStep() {
+  const place = +byId("step").value;
+  byId("step-shown").textContent = `Step ${steps[place]} of ${steps.at(-1)}`;
+  byId("earlier").disabled = place === 0;
+  byId("later").disabled = place === steps.length - 1;
+  // A shorter run stays at its last step.
+  const groups = index.runs.map((run, at) =>
+    stored(`group-${at}-${run.steps.findLast((step) => step <= steps[place]) ?? run.steps[0]}`));
+  const names = [...new Set(groups.flatMap((group) => Object.keys(group.weights)))];
+  const choices = [...names.map((name) => [name, `.${name}`]), ["advantage", "advantage"]];
+  const spread = (name) => new Set(groups.flatMap((group) => group.rollouts.flatMap((rollout) =>
+    (rollout.rewards ?? []).map((rewards) => along(group, rollout, rewards, `.${name}`))))).size;
+  const widest = [...names.toSorted((a, b) => spread(b) - spread(a)).map((name) => `.${name}`), "advantage"];
+  const axes = ["step-x", "step-y"].map((id, at) => {
+    const before = byId(id).value;
+    byId(id).replaceChildren(...choices.map(([text, value]) => new Option(text, value)));
+    return byId(id).value = choices.some(([, value]) => value === before) ? before : widest[at];
+  });
+  const dots = groups.map((group) => dotsOf(group, axes));
+  byId("groups").replaceChildren(...groups.map((group, at) => groupPanel(index.runs[at], group, dots[at], axes)));
+}
+
+if (byId("rollouts")) {
+  byId("step").max = steps.length - 1;
+  for (const [id, move] of [["earlier", -1], ["later", 1]]) {
+    byId(id).addEventListener("click", () => { byId("step").value = +byId("step").value + move; showStep(); });
+  }
+  for (const id of ["step", "step-x", "step-y"]) byId(id).addEventListener("input", showStep);
+  showStep();
 }

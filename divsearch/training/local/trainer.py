@@ -20,6 +20,7 @@ from divsearch.models.shared_prompt.activations import ActivationCache
 from divsearch.models.source import ModelSource
 from divsearch.models.supervised import Imitation
 from divsearch.store.run_folder import RunFolder
+from divsearch.store.snapshots import WEIGHTS
 from divsearch.training.batches import Update
 from divsearch.training.checkpoints import unloadable
 from divsearch.training.format_warmup import Imitate
@@ -29,7 +30,7 @@ from divsearch.training.loop import take_steps
 from divsearch.training.metrics import Metrics
 from divsearch.training.plan import Plan
 
-WEIGHTS, OPTIMISER = "weights.safetensors", "optimiser.safetensors"
+OPTIMISER = "optimiser.safetensors"
 
 
 def save_state(folder: Path, parameters: Mapping[str, Tensor], optimiser: Optimizer) -> None:
@@ -39,7 +40,11 @@ def save_state(folder: Path, parameters: Mapping[str, Tensor], optimiser: Optimi
         for kind, value in optimiser.state[parameter].items()
     }
     for file, tensors in ((WEIGHTS, parameters), (OPTIMISER, moments)):
-        save_file({k: v.detach().contiguous() for k, v in tensors.items()}, folder / file)
+        save_tensors(tensors, folder / file)
+
+
+def save_tensors(tensors: Mapping[str, Tensor], file: Path) -> None:
+    save_file({name: value.detach().contiguous() for name, value in tensors.items()}, file)
 
 
 def load_state(folder: Path, parameters: Mapping[str, Tensor], optimiser: Optimizer) -> None:
@@ -112,6 +117,9 @@ class LocalTrainer:
 
     def save(self, folder: Path) -> None:
         save_state(folder, self._actor.parameters, self._learner.optimiser)
+
+    def save_weights(self, file: Path) -> None:
+        save_tensors(self._actor.parameters, file)
 
     def load(self, folder: Path) -> None:
         load_state(folder, self._actor.parameters, self._learner.optimiser)

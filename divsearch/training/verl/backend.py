@@ -24,6 +24,7 @@ from divsearch.core.seeds import derive_seed
 from divsearch.models.source import ModelSource, save_model
 from divsearch.models.token_groups import TokenGroup
 from divsearch.registry.settings import Tree, merge
+from divsearch.store.snapshots import WEIGHTS
 from divsearch.training.batches import Update
 from divsearch.training.checkpoints import unloadable
 from divsearch.training.format_warmup import Imitate
@@ -163,6 +164,11 @@ class VerlBackend:
     def save(self, folder: Path) -> None:
         self._stop_serving()
         self._workers.save_checkpoint(str(folder))
+        self.save_weights(folder / WEIGHTS)  # Only veRL, on as many ranks, can read its shards.
+
+    def save_weights(self, file: Path) -> None:
+        self._stop_serving()
+        self._workers.save_trained(str(file))
 
     def load(self, folder: Path) -> None:
         self._stop_serving()

@@ -1,0 +1,94 @@
+from typing import Annotated
+
+from typer import Option
+
+import divsearch
+from divsearch.cli import flags
+from divsearch.cli.output import print_json, show, working
+
+
+def sweep(
+    method: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Repeatable. By default, grpo and vpo.")
+    ] = None,
+    seed: Annotated[
+        list[int] | None, Option(metavar="N", help="Repeatable. By default, 0.")
+    ] = None,
+    vary: Annotated[
+        list[str] | None,
+        Option(
+            metavar="KEY=A,B,...", help="An option, model or loss, with its values. Repeatable."
+        ),
+    ] = None,
+    jobs: Annotated[
+        int | None,
+        Option(
+            metavar="N",
+            help="Runs at once. By default, one for each GPU, or for the starter each core.",
+        ),
+    ] = None,
+    metric: Annotated[
+        list[str] | None,
+        Option(metavar="NAME@K", help="What each run is evaluated by. Repeatable."),
+    ] = None,
+    data: flags.Data = None,
+    model: flags.Model = None,
+    backend: flags.Backend = None,
+    loss: flags.Loss = None,
+    steps: flags.Steps = None,
+    epochs: flags.Epochs = None,
+    gpus: flags.Gpus = None,
+    nodes: flags.Nodes = None,
+    ray_address: flags.RayAddress = None,
+    recipe: flags.Recipe = None,
+    out: flags.Out = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Check and list the runs, and write nothing.")
+    ] = False,
+    assignments: flags.Set = None,
+    plugins: flags.Plugins = None,
+    trust_code: flags.TrustCode = False,
+    overwrite: flags.Overwrite = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Train every combination of methods, seeds and settings, then evaluate and compare them."""
+    with working():
+        from rich.text import Text
+
+        from divsearch.registry.settings import parse_assignments, parse_variations
+        from divsearch.report.exports import wide_for_terminal
+        from divsearch.report.tables import plain_table
+
+        found = divsearch.sweep(
+            methods=[name.strip() for each in method or () for name in each.split(",")],
+            seeds=seed or (),
+            vary=parse_variations(vary or ()),
+            jobs=jobs,
+            metrics=metric or None,
+            data=data,
+            model=model,
+            backend=backend,
+            loss=loss,
+            steps=steps,
+            epochs=epochs,
+            gpus=gpus,
+            nodes=nodes,
+            ray_address=ray_address,
+            recipe=recipe,
+            out=out,
+            dry_run=dry_run,
+            options=parse_assignments(assignments or ()),
+            plugins=plugins or (),
+            trust_code=trust_code,
+            overwrite=overwrite,
+        )
+    if as_json:
+        print_json(found)
+    elif dry_run:
+        table = plain_table("run", "state", "folder")
+        table.columns[-1].justify = "left"
+        for run in found["runs"]:
+            table.add_row(*(Text(run[key]) for key in ("title", "state", "path")))
+        show(table)
+    else:
+        show(wide_for_terminal(found["comparison"]))

@@ -1,0 +1,94 @@
+"""Naming runs by what tells them apart, such as `vpo, alpha=0.3`."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, cast
+
+from divsearch.config.defaults import LOSSES
+from divsearch.config.identity import SEEDS, identity
+from divsearch.core.estimator import Estimator
+from divsearch.registry.registry import Registry
+from divsearch.report.conditions import as_setting
+from divsearch.store.run_folder import RunConfig
+
+FOLLOW_THE_METHOD = ("answers", "method.", "embedder.", "sampling.max_tokens")
+FOLLOW_THE_METHOD_TOO = ("train.group_size", "train.loss_average")
+"""Between methods these differ as a matter of course, so they tell apart only runs of one."""
+
+
+def differing_settings(runs: Sequence[RunConfig]) -> list[dict[str, Any]]:
+    """For each run, the settings that are off their defaults and that another does not share."""
+    settings = list(map(_own_settings, runs))
+    found = []
+    for run, own in zip(runs, settings, strict=True):
+        pairs = [
+            (o, s)
+            for o, s in zip(runs, settings, strict=True)
+            if o.task["name"] == run.task["name"]
+        ]
+        akin = [theirs for other, theirs in pairs if other.method["name"] == run.method["name"]]
+        every = [theirs for _, theirs in pairs]
+        found.append(
+            {
+                key: value
+                for key, value in own.items()
+                if any(
+                    key not in theirs or theirs[key] != value
+                    for theirs in (akin if _follows_the_method(key) else every)
+                )
+            }
+        )
+    return found
+
+
+def run_labels(runs: Sequence[RunConfig]) -> list[str]:
+    """Its `--label`, or else its method and `differing_settings`, by their last words."""
+    differing = differing_settings(runs)
+    endings = Counter(_ending(key) for key in {key for own in differing for key in own})
+    return [
+        run.label
+        or ", ".join(
+            [
+                run.method["name"],
+                *(
+                    as_setting(_ending(k) if endings[_ending(k)] == 1 else k, v)
+                    for k, v in own.items()
+                ),
+            ]
+        )
+        for run, own in zip(runs, differing, strict=True)
+    ]
+
+
+def _follows_the_method(key: str) -> bool:
+    return key.startswith(FOLLOW_THE_METHOD + FOLLOW_THE_METHOD_TOO)
+
+
+def _ending(key: str) -> str:
+    key = key.removesuffix(".name")
+    return key if key.startswith("plugins.") else key.rpartition(".")[2]
+
+
+def _own_settings(run: RunConfig) -> dict[str, Any]:
+    """Without those that another one implies, and with long values made short."""
+    implied = {f"train.{key}": value for key, value in LOSSES.get(run.loss, {}).items()}
+    if estimator := Registry().entries.get((Estimator.kind, run.method["name"])):
+        usual = cast(type[Estimator], estimator.plugin)
+        implied = {"train.loss_average": usual.default_loss_average} | implied
+    own = {
+        key: value
+        for key, value in identity(run).items()
+        if key not in (*SEEDS, "answers", "method.name", "task.name", "warmup.answers")
+        if key not in implied or value != implied[key]
+    }
+    if run.train["dual_clip"] is None and run.train["ratio"] == "token":
+        own["train.dual_clip"] = None
+    if run.loss == "ppo":
+        del own["loss"]
+    if not run.train["overlong_tokens"]:
+        own.pop("train.overlong_tokens", None)
+    path = Path(run.model)
+    own["model"] = path.parent.name if path.name == "model" else path.name
+    own["data"] = own.pop("data.hash")[:8]
+    return {key: value[:8] if key.startswith("plugins.") else value for key, value in own.items()}

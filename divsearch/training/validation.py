@@ -1,0 +1,99 @@
+"""Validation during training, and keeping the weights of the steps that a user may want."""
+
+import json
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from divsearch.config.options import DEFAULT_KS
+from divsearch.core.console import warn
+from divsearch.core.engine import Engine
+from divsearch.core.estimator import Step
+from divsearch.core.seeds import derive_seed
+from divsearch.data.splits import first_problems
+from divsearch.evaluation.failures import MOST_FAILED, first_failure, with_failures
+from divsearch.runner.collect import collect
+from divsearch.search.best import best_at_k
+from divsearch.store.atomic import building, write_whole
+from divsearch.store.run_folder import RunFolder
+from divsearch.store.snapshots import BEST, WEIGHTS, Snapshots, best_step
+from divsearch.training.metrics import Metrics, mean, rollout_metrics
+from divsearch.training.plan import Plan, ask
+
+KEPT = ("diversity", "unparsed", "truncated", "failed")
+
+
+@dataclass(frozen=True)
+class Validator:
+    """A run that is long enough to be validated is also validated before and after training."""
+
+    plan: Plan
+    run: RunFolder
+    engine: Callable[[], Engine]
+    save_weights: Callable[[Path], None]
+
+    @property
+    def _is_on(self) -> bool:
+        options = self.plan.train
+        return bool(self.plan.validation_problems) and 0 < options.validate_every <= options.steps
+
+    def before_training(self) -> None:
+        if self._is_on and not self.run.first_validation.exists():
+            line = {"step": 0, **validate(self.plan, self.engine(), self.plan.step(0))}
+            write_whole(self.run.first_validation, json.dumps(line) + "\n")
+
+    def after_step(self, line: Metrics) -> Metrics:
+        """The log's last line, with any validation. That follows the save, so it loses no step."""
+        options, done, began = self.plan.train, int(line["step"] or 0), time.monotonic()
+        if options.snapshot_every and done % options.snapshot_every == 0:
+            self._keep(done, "step")
+        is_due = self._is_on and (done % options.validate_every == 0 or done == options.steps)
+        if not is_due or "validation/reward" in line:
+            return line
+        line = line | validate(self.plan, self.engine(), self.plan.step(done - 1))
+        if best_step([*self.run.history()[:-1], line], self.plan.record.train) == done:
+            self._keep(done, BEST)
+        line["seconds"] = round((line.pop("seconds") or 0) + time.monotonic() - began, 4)
+        self.run.amend_log(line)
+        return line
+
+    def _keep(self, step: int, kind: str) -> None:
+        snapshots = Snapshots(self.run)
+        if (target := snapshots.at(step, kind)).exists():
+            return
+        if source := snapshots.folders().get(step):
+            snapshots.link(source, target)
+        else:
+            with building(target, durable=True) as temporary:
+                self.save_weights(temporary / WEIGHTS)
+
+
+def validate(plan: Plan, engine: Engine, step: Step) -> Metrics:
+    """Uses the same seeds every time, so that a change is the model's and not the dice's."""
+    problems = first_problems(plan.validation_problems, plan.train.validate_problems)
+    questions = [ask(plan.method, plan.source, problem, step) for problem in problems]
+    k = plan.train.validate_k
+    batch = collect(
+        plan.task,
+        engine,
+        questions,
+        samples=math.ceil(k / min(question.prompting.answers for question in questions)),
+        sampling=plan.sampling,
+        seed=derive_seed(step.seed, "validation"),
+    )
+    measured = rollout_metrics(batch)
+    pools = with_failures(batch, [attempts.pool() for attempts in batch], solved=False)
+    scores = [replace(p, problem=plan.task.for_evaluation(p.problem)).scores_GM for p in pools]
+    figures = {
+        "reward": mean(pool.scores_GM.mean() for pool in pools),
+        "solved": mean(pool.solved_GM.mean() for pool in pools),
+    }
+    for each in [*(smaller for smaller in DEFAULT_KS if smaller < k), k]:
+        figures[f"best@{each}"] = mean(best_at_k(scores_GM, each) for scores_GM in scores)
+    if (measured["failed"] or 0) > MOST_FAILED:
+        warn(f"too many rollouts failed for validation to have a score. {first_failure(batch)}.")
+        figures = dict.fromkeys(figures)
+    kept = figures | {key: measured[key] for key in KEPT}
+    return {f"validation/{key}": value for key, value in kept.items()}

@@ -1,0 +1,64 @@
+from pathlib import Path
+
+import pytest
+
+import divsearch
+from divsearch.report.exports import finding
+from divsearch.report.labels import run_labels
+from divsearch.report.plots import over_seeds
+from divsearch.store.run_folder import RunConfig
+
+
+@pytest.mark.parametrize(
+    ("runs", "labels"),
+    [
+        ([("grpo", {}), ("vpo", {}), ("mupo", {})], ["grpo", "vpo", "mupo"]),
+        ([("grpo", {}), ("vpo", {"options": {"method.alpha": 3}})], ["grpo", "vpo"]),
+        (
+            [("vpo", {}), ("vpo", {"options": {"method.sampler": "dirichlet"}})],
+            ["vpo", "vpo, sampler=dirichlet"],
+        ),
+        ([("grpo", {}), ("grpo", {"loss": "gspo"})], ["grpo", "grpo, loss=gspo"]),
+        ([("grpo", {"steps": 2}), ("vpo", {"steps": 3})], ["grpo, steps=2", "vpo, steps=3"]),
+        (
+            [("grpo", {"label": "Ours"}), ("grpo", {"options": {"train.kl": 0}})],
+            ["Ours", "grpo, kl=0.0"],
+        ),
+    ],
+)
+def test_a_run_is_labelled_by_what_sets_it_apart(letters, tiny_llama, runs, labels):
+    configs = [
+        RunConfig(
+            **divsearch.train(m, data=letters, model=tiny_llama, dry_run=True, **own)["config"]
+        )
+        for m, own in runs
+    ]
+    assert run_labels(configs) == labels
+
+
+def test_the_finding_names_the_leader_at_each_end_and_its_certainty(answered):
+    steady = answered("steady", [["yes"] * 3] * 20 + [["no"] * 3] * 20)
+    varied = answered("varied", [["yes", "no", "no"]] * 40)
+    assert finding(divsearch.compare(steady, varied)) == (
+        "varied has the highest best@3, 1.000: 0.500 above steady's, which is clear for these two "
+        "models, though not yet for their methods; at best@1, steady leads."
+    )
+    close = answered("close", [["yes"] * 3] * 19 + [["no"] * 3] * 21)
+    assert finding(divsearch.compare(steady, close)).endswith("close's, which is within the noise.")
+
+
+def test_a_metric_that_is_0_throughout_is_left_out_of_tables(answered):
+    folders = [answered(name, [[reply]] * 5) for name, reply in (("a", "yes"), ("b", "no"))]
+    divsearch.compare(*folders, out="t.md")
+    header, _, first, _ = Path("t.md").read_text().splitlines()[2:6]
+    assert header == "| run | best@1 (oracle) | pass@1 (oracle) |" and first.startswith(
+        "| a | 1.000 ±"
+    )
+    assert "Left out, as 0 for every run: reward-diversity" in Path("t.md").read_text()
+
+
+def test_a_curve_is_the_seeds_mean_and_range_over_the_steps_that_all_took():
+    seeds = [
+        [{"step": s, "x": s * scale} for s in range(steps)] for scale, steps in ((1, 4), (3, 3))
+    ]
+    assert over_seeds(seeds, "x").tolist() == [[0, 1, 2], [0, 2, 4], [0, 1, 2], [0, 3, 6]]

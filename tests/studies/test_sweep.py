@@ -1,0 +1,162 @@
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+import psutil
+import pytest
+
+import divsearch
+from divsearch.store.run_folder import RunFolder
+from divsearch.studies import jobs
+from divsearch.studies.jobs import Job, Slot, divide, run_all
+from divsearch.studies.sweep import Cell
+from tests.support.fixtures import BRIEF_STEPS, sets
+from tests.support.runs import history, weights
+
+OPTIONS = BRIEF_STEPS | {"train.lr": 1e-2, "train.format_steps": 0, "eval.k": "1,3"}
+
+
+@pytest.fixture
+def command(letters, tiny_llama):
+    return ("sweep", f"--data={letters}", f"--model={tiny_llama}", "--steps=2", *sets(OPTIONS))
+
+
+@pytest.fixture
+def in_this_process(monkeypatch):
+    """Spares each job the seconds that a process takes to import torch. Lists the jobs."""
+    titles = []
+
+    def one_by_one(every, slots):
+        for job in every:
+            titles.append(job.title)
+            try:
+                job._work()
+            except divsearch.DivsearchError as error:
+                job.failure = str(error)
+
+    monkeypatch.setattr("divsearch.studies.sweep.run_all", one_by_one)
+    return titles
+
+
+def test_a_sweep_pools_seeds_labels_rows_and_then_does_only_what_is_missing(
+    cli, command, in_this_process
+):
+    flags = ("--method=grpo,vpo", "--seed=0", "--seed=1", "--vary=method.alpha=0.3,1", "--out=s")
+    found = json.loads(cli(*command, *flags, "--json").stdout)
+    rows = {run["label"]: run["seeds"] for run in found["comparison"]["runs"]}
+    assert rows == {"llama": 1, "grpo": 2, "vpo, alpha=0.3": 2, "vpo": 2}
+    assert len(in_this_process) == 7 and {run["state"] for run in found["runs"]} == {"done"}
+    table = Path("s/table.md").read_text().splitlines()
+    assert table[2].startswith("| run | best@1 | best@3") and table[6].startswith(
+        "| vpo, alpha=0.3 |"
+    )
+    assert Path("s/figures/best-at-k-by-answers.svg").exists() and Path(found["report"]).exists()
+
+    in_this_process.clear()
+    Path(found["runs"][1]["evaluation"], "result.json").unlink()
+    assert "has the highest best@3" in cli(*command, *flags, "--seed=2").stdout
+    assert sorted(in_this_process) == [
+        *("grpo seed 1", "grpo seed 2", "vpo method.alpha=0.3 seed 2", "vpo method.alpha=1 seed 2")
+    ]
+
+
+def test_one_failure_does_not_stop_the_rest(cli, command, in_this_process, monkeypatch):
+    carry_out = Cell.carry_out
+
+    def failing(cell):
+        if cell.title == "vpo seed 0":
+            raise divsearch.DivsearchError("The GPU fell off the bus.")
+        carry_out(cell)
+
+    monkeypatch.setattr(Cell, "carry_out", failing)
+    assert "vpo seed 0: The GPU fell" in cli(*command, "--out=s", status=1).stderr
+    assert "grpo" in (table := Path("s/table.csv").read_text()) and "vpo" not in table
+
+
+def test_a_dry_run_lists_a_recipes_runs_and_writes_nothing(cli, command):
+    Path("r.yaml").write_text(
+        "sweep: {methods: [grpo], seeds: [3], vary: {train.kl: [0, 0.1], loss: [ppo, gspo]}}"
+    )
+    listed = json.loads(cli(*command, "--recipe=r.yaml", "--dry-run", "--json").stdout)["runs"]
+    assert [run["title"] for run in listed] == [
+        f"grpo train.kl={kl} loss={loss} seed 3" for kl in (0, 0.1) for loss in ("ppo", "gspo")
+    ]
+    assert len({run["path"] for run in listed}) == 4 and os.listdir() == ["r.yaml"]  # noqa: PTH208
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--vary=train.kll=0,1"], "Did you mean 'train.kl'"),
+        (["--vary=train.kl=0,-1"], "grpo train.kl=-1 seed 0: train.kl cannot be"),
+        (["--vary=train.lr=1,2"], "both varied and set"),
+        (["--vary=method.nope=1,2"], "None of these methods"),
+        (["--vary=train.save_every=1,2"], "one experiment"),
+        (["--vary=train.kl=0", "--vary=train.kl=1"], "varied twice"),
+        (["--seed=1", "--seed=1"], "one experiment"),
+        (["--metric=bset@3"], "Did you mean 'best'"),
+        (["--jobs=0"], "--jobs cannot be 0"),
+        (["--out=."], "table.md already exists"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_training(cli, command, flags, message):
+    Path("table.md").write_text("Mine.")
+    assert message in cli(*command, *flags, status=2).stderr
+    assert not Path("runs").exists() and Path("table.md").read_text() == "Mine."
+
+
+def test_each_job_has_its_own_gpus_and_cores(monkeypatch):
+    monkeypatch.setattr(jobs.os, "sched_getaffinity", lambda _: set(range(8)))
+    assert divide(None, list("abcde"), 2, is_small=False) == [
+        Slot([0, 1, 2, 3], ["a", "b"]),
+        Slot([4, 5, 6, 7], ["c", "d"]),
+    ]
+    assert [len(divide(None, [], 1, is_small=small)) for small in (True, False)] == [8, 1]
+    with pytest.raises(divsearch.UsageError, match="there are 2"):
+        divide(3, list("ab"), 1, is_small=False)
+
+
+def test_a_job_runs_in_its_slot_and_a_failed_one_keeps_its_cause():
+    script = "import os; open('seen', 'w').write(f\"{os.sched_getaffinity(0)} {os.environ['CUDA_VISIBLE_DEVICES']}\")"  # noqa: E501
+    core = min(os.sched_getaffinity(0))
+    failing = Job("A", partial(divsearch.train, "vpo", data="nowhere"), Path("a.lock"))
+    working = Job("B", partial(exec, script, {}), Path("b.lock"))
+    run_all([failing, working], [Slot([core], ["7"])])
+    assert "no prepared data at nowhere" in failing.failure and working.failure is None
+    assert Path("seen").read_text() == f"{{{core}}} 7"
+
+
+@pytest.mark.slow
+def test_a_sweep_killed_at_random_moments_ends_as_an_uninterrupted_one(
+    cli, command, in_this_process
+):
+    command = (*[a for a in command if a != "--steps=2"], "--steps=40", "--set=train.save_every=7")
+    whole = json.loads(cli(*command, "--out=whole", "--json").stdout)
+    program, rng = (
+        [sys.executable, "-m", "divsearch", *command, "--out=cut", "--jobs=2"],
+        random.Random(0),
+    )
+
+    def steps_logged():
+        return sum(len(RunFolder(path).history()) for path in Path("cut/runs").glob("[!.]*"))
+
+    for spares_jobs in (False, True):
+        process, target = subprocess.Popen(program), steps_logged() + rng.randint(10, 25)
+        while steps_logged() < target and process.poll() is None:
+            time.sleep(0.02)
+        for each in [process, *([] if spares_jobs else psutil.Process(process.pid).children())]:
+            each.send_signal(signal.SIGKILL)
+        process.wait()
+    cut = json.loads(subprocess.check_output([*program, "--json"]))
+    for ours, theirs in zip(cut["runs"], whole["runs"], strict=True):
+        assert weights(ours["path"]) == weights(theirs["path"])
+        assert history(ours["path"]) == history(theirs["path"])
+        logs = (Path(run["path"], "rollouts.jsonl").read_bytes() for run in (ours, theirs))
+        assert len(set(logs)) == 1
+    assert Path("cut/table.csv").read_text() == Path("whole/table.csv").read_text()
