@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from dataclasses import replace
 
 from pydantic import PositiveInt
 
@@ -43,4 +44,4 @@ class VPO(DrawnWeights):
     def estimate(self, groups: Sequence[Group], step: Step) -> Estimate:
         estimate = super().estimate(groups, step)
         logged = estimate.diagnostics
-        return Estimate(estimate.advantages, {**logged, "set_reward": logged["objective"]})
+        return replace(estimate, diagnostics={**logged, "set_reward": logged["objective"]})

@@ -57,7 +57,7 @@ def split_conventionally(
 
 
 def _split(task: Task, problem: Problem, reply: Reply, answers: int) -> Sequence[str | None]:
-    if not _sees_reasoning(type(task)):
+    if not _sees_reasoning(task.__class__):
         return task.split_reply(problem, reply, answers)
     if reply.reasoning is not None and not (reply.strip() or reply.tool_calls):
         return []

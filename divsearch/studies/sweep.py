@@ -176,7 +176,7 @@ def sweep(
     if failures:
         causes = "".join(f"\n  {title}: {cause}" for title, cause in failures.items())
         raise DivsearchError(
-            f"{len(failures)} of {len(cells)} jobs failed, and are not in the tables:{causes}\n",
+            f"{len(failures)} of {len(cells)} jobs failed. The tables leave out:{causes}\n",
             "Run the same command again to go on with those.",
         )
     return summary

@@ -10,7 +10,7 @@ import divsearch
 from divsearch.engines.local.sampler import Sampler
 from divsearch.models import supervised as warmup_state
 from divsearch.models.supervised import Curriculum
-from divsearch.training import loop
+from divsearch.training import validation
 from divsearch.training.local import learner
 from tests.support.fixtures import BRIEF_STEPS, SMALL_MAZES, slow, write_json_lines
 from tests.support.kills import steps_logged
@@ -27,7 +27,7 @@ def train(letters, tiny_llama):
 
 
 def checkpoints():
-    return sorted(path.name for path in Path("run/checkpoints").iterdir())
+    return sorted(path.name for path in Path("run").glob("checkpoints/*"))
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,7 @@ def checkpoints():
         (Sampler, "generate", torch.OutOfMemoryError),
         (Sampler, "generate", ZeroDivisionError),
         (learner, "policy_loss", MemoryError),
-        (loop, "validate", RuntimeError),
+        (validation, "validate", RuntimeError),
     ],
     ids=["sampling-memory", "foreign", "update-memory", "validation"],
 )
@@ -74,9 +74,10 @@ def test_weights_that_are_between_two_steps_are_not_saved(train, monkeypatch):
 
 def test_a_step_that_is_due_is_saved_before_its_validation(train, monkeypatch):
     seen = []
-    monkeypatch.setattr(loop, "validate", lambda *_: seen.append(checkpoints()) or {})
+    real = validation.validate
+    monkeypatch.setattr(validation, "validate", lambda *a: seen.append(checkpoints()) or real(*a))
     train({"train.validate_every": 2, "train.save_every": 2}, steps=2, out="run")
-    assert seen == [["step-000002"]]
+    assert seen[1:] == [["step-000002"]]
 
 
 def test_time_alone_brings_a_checkpoint(train):

@@ -1,6 +1,7 @@
 import json
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -59,7 +60,7 @@ def test_a_sweep_pools_seeds_labels_rows_and_then_does_only_what_is_missing(
     assert Path("s/figures/best-at-k-by-answers.svg").exists() and Path(found["report"]).exists()
 
     in_this_process.clear()
-    Path(found["runs"][1]["evaluation"], "result.json").unlink()
+    shutil.rmtree(found["runs"][1]["evaluation"])
     assert "has the highest best@3" in cli(*command, *flags, "--seed=2").stdout
     assert sorted(in_this_process) == [
         *("grpo seed 1", "grpo seed 2", "vpo method.alpha=0.3 seed 2", "vpo method.alpha=1 seed 2")

@@ -10,8 +10,11 @@ NEEDS_TRACKERS = pytest.mark.skipif(
 OFFLINE = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "WANDB_SILENT": "true"}
 
 
-def tensorboard_values(run, key):
+def tensorboard_events(run):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-    events = EventAccumulator(str(Path(run, "tensorboard"))).Reload().Scalars(key)
-    return [(event.step, event.value) for event in events]
+    return EventAccumulator(str(Path(run, "tensorboard"))).Reload()
+
+
+def tensorboard_values(run, key):
+    return [(event.step, event.value) for event in tensorboard_events(run).Scalars(key)]

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import pytest
 
+import divsearch
 from divsearch.core.environment import TRACKERS
 from tests.support.fixtures import BRIEF_STEPS, json_lines, sets
 from tests.support.runs import interrupt_at
-from tests.support.trackers import NEEDS_TRACKERS, OFFLINE, tensorboard_values
+from tests.support.trackers import NEEDS_TRACKERS, OFFLINE, tensorboard_events, tensorboard_values
 
 
 @pytest.fixture
@@ -29,6 +30,7 @@ def test_tensorboard_has_each_step_once_after_a_resumption(train, monkeypatch):
     train("tensorboard", "--resume")
     logged = [(line["step"], pytest.approx(line["reward"])) for line in lines()]
     assert tensorboard_values("run", "reward") == logged
+    assert tensorboard_events("run").Tensors("samples/text_summary")[-1].step == 4
 
 
 @NEEDS_TRACKERS
@@ -38,9 +40,13 @@ def test_wandb_gets_every_line(train, monkeypatch):
     for name, value in OFFLINE.items():
         monkeypatch.setenv(name, value)
     sent, log = [], Run.log
-    monkeypatch.setattr(Run, "log", lambda run, values: (sent.append(values), log(run, values)))
+    monkeypatch.setattr(Run, "log", lambda run, values: (sent.append({**values}), log(run, values)))
     train("wandb")
+    tables = {line["step"]: line.pop("samples") for line in sent if "samples" in line}
     assert json.loads(json.dumps(sent)) == lines()
+    assert list(tables) == [1, 4]
+    stored = [rollout["completion"] for rollout in divsearch.rollouts("run", step=4)]
+    assert (replies := tables[4].get_column("reply")) and replies == stored[: len(replies)]
     (stored,) = Path("run/wandb").glob("offline-run-*/*.wandb")
     assert b"no_signal" in stored.read_bytes()
 

@@ -45,6 +45,7 @@ def test_the_run_folder(train):
     assert re.fullmatch(r"runs/letters-vpo-s3-[0-9a-f]{8}", str(run))
     names = {"config.yaml", "metrics.jsonl", "checkpoints", "evals", "model", "plugins"}
     names |= {"format_warmup.json", "trained_on.jsonl.gz"}
+    names |= {"rollouts.jsonl", "snapshots", "first_validation.json"}
     assert {path.name for path in run.iterdir()} == names
     assert sorted(path.name for path in (run / "checkpoints").iterdir()) == [
         "step-000006",
@@ -55,7 +56,7 @@ def test_the_run_folder(train):
     assert config["versions"]["torch"] and len(config["data"]["hash"]) == 64
     lines = history(run)
     assert [line["step"] for line in lines] == list(range(1, 8))
-    assert [line["step"] for line in lines if "validation/best@4" in line] == [3, 6]
+    assert [line["step"] for line in lines if "validation/best@4" in line] == [3, 6, 7]
     assert lines[0]["kl"] == 0 < lines[-1]["kl"]
     assert all(line["sampler_gap"] < 1e-4 for line in lines)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from peft import PeftModel
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
@@ -111,6 +112,11 @@ def test_two_ranks_train_on_what_a_plugin_estimator_gives(cli, letters, tiny_lla
     }
     on_verl(*shared, *sets(only_verl), "--out=verl", SPY_FOLDER=str(Path.cwd())).finish()
 
+    cli("export", "verl@4", "--out=last")  # Each rank holds only a shard.
+    weights = [load_file(f"{folder}/model.safetensors") for folder in ("last", "verl/model")]
+    torch.testing.assert_close(*weights, atol=0, rtol=0)
+    cli("eval", "verl@best", "--metric=best@2", "--limit=2")
+
     ranks = [json_lines(f"rank-{rank}.jsonl") for rank in (0, 1)]
     rows = [row for rank in ranks for row in rank if row["advantages"]]
     assert len(ranks[0]) == len(ranks[1]) and len(rows) < 2 * len(ranks[0]), "there was no padding"
@@ -186,9 +192,13 @@ def test_a_resumed_lora_runs_model_gives_the_trained_logits(cli, letters, tiny_l
     Path("rank-0.jsonl").unlink()
     on_verl("--resume", "--steps=3", "--out=run", **spy).finish()
     assert history("run")[-1]["kl"] > 1e-3
+    cli("export", "run@2", "--out=second")
+    cli("export", "run@2", "--out=adapter", "--adapter")
+    second = AutoModelForCausalLM.from_pretrained("second")
+    adapted = PeftModel.from_pretrained(tiny_model(), "adapter")
 
     trained = json_lines("rank-0.jsonl")
-    for model, agrees in ((exported, True), (tiny_model(), False)):
+    for model, agrees in ((exported, True), (second, True), (adapted, True), (tiny_model(), False)):
         for row in trained:
             found = stock_log_probs(model, row["prompt"], row["reply"]).tolist()
             assert is_close(row["log_probs"], found) == agrees

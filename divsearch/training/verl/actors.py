@@ -95,6 +95,10 @@ class _Remote:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._plugin, name)
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._plugin)
+
     def score_batch(self, items: Sequence[tuple[Problem, str]]) -> list[Rewards | Exception]:
         verdicts = self._call("score_batch", items)
         return [v.rebuilt() if isinstance(v, _Failure) else v for v in verdicts]
