@@ -162,5 +162,5 @@ def reward_space(page: Page, labels: Sequence[str]) -> Iterator[Plot]:
     lines["Pareto front"] = axes.plot(*front_N2.T, ".--", color=GREY, drawstyle="steps-pre")[0]
     axes.margins(0.1)
     axes.set_title(f"problem {two_ends(page['id'], 40)}", fontsize=10)
-    add_legend(axes, lines)
+    add_legend(axes, lines, spacing=1.2)
     yield Plot("reward-space", "rewards", "reward space", figure)

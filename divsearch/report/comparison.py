@@ -53,14 +53,40 @@ def comparison(arms: Sequence[Arm], asked: Sequence[str] = ()) -> dict[str, Any]
         "metrics": list(values),
         "reference": arms[0].label,
         "runs": rows,
-        "notes": [*_star_notes(rows), *notes],
+        "leads": {m: _lead(arms, found) for m, found in values.items() if len(arms) > 1},
+        "notes": [*_star_notes(arms, rows), *notes],
     }
 
 
-def _star_notes(rows: Sequence[dict[str, Any]]) -> list[str]:
-    """Luck in training can earn a star, unless both sides have several seeds."""
-    starred = [row for row in rows if any(map(excludes_zero, row["differences"].values()))]
-    labels = [row["label"] for row in starred if min(row["seeds"], rows[0]["seeds"]) < 2]
+def _lead(arms: Sequence[Arm], values: Sequence[Floats]) -> dict[str, Any]:
+    """The highest arm's paired difference from the next, neither of which need be the first."""
+    known_P = ~_lacking(values)
+    known = [own_XSP[..., known_P] for own_XSP in values]
+    top, second, *_ = sorted(range(len(arms)), key=lambda index: -known[index][0].mean())
+    families = list(compress(arms[top].families, np.ravel(known_P)))
+    return asdict(interval_of(known[top], families, less=known[second])) | {
+        "ahead": arms[top].label,
+        "behind": arms[second].label,
+        "across_seeds": _is_across_seeds(arms[top], arms[second]),
+    }
+
+
+def _is_across_seeds(*pair: Arm) -> bool:
+    """A model that is no run's, such as the untrained one, has no other seed to try."""
+    has_several = [len(arm.by_seed) > 1 for arm in pair]
+    return any(has_several) and all(
+        own or not arm.first.result["run"] for own, arm in zip(has_several, pair, strict=True)
+    )
+
+
+def _star_notes(arms: Sequence[Arm], rows: Sequence[dict[str, Any]]) -> list[str]:
+    """Luck in training can earn a star, unless each trained side has several seeds."""
+    labels = [
+        arm.label
+        for arm, row in zip(arms, rows, strict=True)
+        if any(map(excludes_zero, row["differences"].values()))
+        and not _is_across_seeds(arm, arms[0])
+    ]
     note = (
         f"* For {', '.join(labels)}, a star is a difference between these two models, and not "
         "between methods: another training seed may undo it. To compare methods, train each with "

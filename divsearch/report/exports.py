@@ -6,11 +6,11 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from rich.console import Group
+from rich.console import Group, RenderableType
 from rich.text import Text
 
-from divsearch.report.comparison import excludes_zero
-from divsearch.report.tables import figure, plain_table
+from divsearch.report.comparison import LEVEL, excludes_zero
+from divsearch.report.tables import MOST_COLUMNS, figure, plain_table
 
 Comparison = Mapping[str, Any]
 
@@ -35,10 +35,19 @@ def title(comparison: Comparison) -> str:
     return f"{comparison['problems']:,} {data['split']} problems of {comparison['task']}"
 
 
+def silent_metrics(comparison: Comparison) -> dict[str, int]:
+    """Those that are 0 for every run, or a pass@k of 1 for each of several, with that value."""
+    runs, found = comparison["runs"], {}
+    for metric in comparison["metrics"]:
+        values = {round(run["metrics"][metric]["value"], 9) for run in runs}
+        if values == {0} or (values == {1} and len(runs) > 1 and metric.startswith("pass@")):
+            found[metric] = int(values.pop())
+    return found if len(found) < len(comparison["metrics"]) else {}
+
+
 def telling_metrics(comparison: Comparison) -> list[str]:
-    """Without those that are 0 for every run, unless that is all of them."""
-    metrics, runs = comparison["metrics"], comparison["runs"]
-    return [m for m in metrics if any(run["metrics"][m]["value"] for run in runs)] or metrics
+    silent = silent_metrics(comparison)
+    return [metric for metric in comparison["metrics"] if metric not in silent]
 
 
 def wide_rows(comparison: Comparison) -> list[list[str]]:
@@ -56,32 +65,36 @@ def wide_rows(comparison: Comparison) -> list[list[str]]:
 
 
 def finding(comparison: Comparison) -> str:
-    """Who leads at the largest budget, whether that is clear, and who leads at the smallest."""
-    metrics, (first, *others) = telling_metrics(comparison), comparison["runs"]
+    """Who leads at the largest budget, by how much over the next, and who leads at the smallest."""
+    metrics, runs = telling_metrics(comparison), {run["label"]: run for run in comparison["runs"]}
     kind = next((m for m in metrics if "@" in m), metrics[0]).partition("@")[0]
     curve = [m for m in metrics if m.partition("@")[0] == kind and "/" not in m] or metrics[:1]
-    metric = curve[-1]
-
-    def ranked(name: str) -> list[Any]:
-        return sorted(comparison["runs"], key=lambda run: -run["metrics"][name]["value"])
-
-    leader = ranked(metric)[0]
-    value = leader["metrics"][metric]["value"]
-    if not others:
-        return f"{leader['label']} has a {metric} of {value:.3f}."
-    rival = ranked(metric)[1] if leader is first else first
-    gap = (rival if leader is first else leader)["differences"][metric]
-    lead = f"{abs(gap['value']):.3f} above {rival['label']}'s"
-    if not excludes_zero(gap):
-        lead += ", which is within the noise"
-    elif min(leader["seeds"], rival["seeds"]) < 2:
-        lead += ", which is clear for these two models, though not yet for their methods"
+    smallest, metric = curve[0], curve[-1]
+    if len(runs) == 1:
+        ((label, run),) = runs.items()
+        return f"{label} has a {metric} of {run['metrics'][metric]['value']:.3f}."
+    lead, early = comparison["leads"][metric], comparison["leads"][smallest]
+    leader = runs[lead["ahead"]]["metrics"]
+    value = f"{metric}, {leader[metric]['value']:.3f}"
+    if abs(lead["value"]) < LEVEL:
+        text = f"{lead['ahead']} and {lead['behind']} share the highest {value}"
     else:
-        lead += ", which is clear across seeds"
-    text = f"{leader['label']} has the highest {metric}, {value:.3f}: {lead}"
-    early = ranked(curve[0])[0]
-    is_ahead = early["metrics"][curve[0]]["value"] > leader["metrics"][curve[0]]["value"]
-    return text + f"; at {curve[0]}, {early['label']} leads" * is_ahead + "."
+        text = (
+            f"{lead['ahead']} has the highest {value}: {lead['value']:.3f} above "
+            f"{lead['behind']}'s, which is {_certainty(lead)}"
+        )
+    if runs[early["ahead"]]["metrics"][smallest]["value"] > leader[smallest]["value"] + LEVEL:
+        text += f"; at {smallest}, {early['ahead']} leads"
+        text += ", within the noise" * (not excludes_zero(early))
+    return f"{text}."
+
+
+def _certainty(lead: dict[str, Any]) -> str:
+    if not excludes_zero(lead):
+        return "within the noise"
+    if lead["across_seeds"]:
+        return "clear across seeds"
+    return "clear for these two models, though not yet for their methods"
 
 
 def rows(comparison: Comparison) -> list[list[str]]:
@@ -125,22 +138,31 @@ def notes(comparison: Comparison) -> list[str]:
         if pooled
         else "Intervals cover the choice of problems, and not of a training seed."
     )
-    for crossing in (crossing for run in runs for crossing in run["crossings"]):
-        clear = crossing["clear_from"]
-        found.append(
-            f"{crossing['metric']}: {crossing['ahead']} overtakes {crossing['behind']} at "
-            f"k = {crossing['k']}, {f'clearly from {clear}' if clear else 'within the noise'}."
-        )
+    found += crossing_notes(comparison)
+    counts = []
     for run in runs:
         trouble = [
             f"{n:,} {s}" for s, n in run["counts"].items() if n and s not in ("solved", "wrong")
         ]
         if trouble:
             total = sum(run["counts"].values())
-            found.append(f"Of {run['label']}'s {total:,} rollouts: {', '.join(trouble)}.")
-    if silent := [m for m in comparison["metrics"] if m not in telling_metrics(comparison)]:
-        found.append(f"Left out, as 0 for every run: {', '.join(silent)}.")
-    return list(dict.fromkeys([*found, *comparison["notes"]]))
+            counts.append(f"Of {run['label']}'s {total:,} rollouts: {', '.join(trouble)}.")
+    found.append(" ".join(counts))
+    for value in (0, 1):
+        if silent := [m for m, own in silent_metrics(comparison).items() if own == value]:
+            found.append(f"Left out, as {value} for every run: {', '.join(silent)}.")
+    return list(dict.fromkeys(filter(None, [*found, *comparison["notes"]])))
+
+
+def crossing_notes(comparison: Comparison) -> list[str]:
+    found = []
+    for crossing in (crossing for run in comparison["runs"] for crossing in run["crossings"]):
+        clear = crossing["clear_from"]
+        found.append(
+            f"{crossing['metric']}: {crossing['ahead']} overtakes {crossing['behind']} at "
+            f"k = {crossing['k']}, {f'clearly from {clear}' if clear else 'within the noise'}."
+        )
+    return found
 
 
 def for_terminal(comparison: Comparison) -> Group:
@@ -154,16 +176,26 @@ def for_terminal(comparison: Comparison) -> Group:
 
 
 def wide_notes(comparison: Comparison) -> list[str]:
-    return [*notes(comparison), "± is half the width of the 95% interval."]
+    """Without the crossings, which go with the paired differences."""
+    crossings = crossing_notes(comparison)
+    kept = (note for note in notes(comparison) if note not in crossings)
+    return [*kept, "± is half the width of the 95% interval."]
 
 
 def wide_for_terminal(comparison: Comparison) -> Group:
+    """In parts of a few columns, since the whole would not fit in 80 characters."""
     header, *body = wide_rows(comparison)
-    table = plain_table(*header)
-    for row in body:
-        table.add_row(*map(Text, row))
+    parts: list[RenderableType] = []
+    for start in range(1, len(header), MOST_COLUMNS):
+        shown = slice(start, start + MOST_COLUMNS)
+        table = plain_table(header[0], *header[shown])
+        for column in table.columns[1:]:
+            column.justify, column.no_wrap = "left", True
+        for row in body:
+            table.add_row(*map(Text, [row[0], *row[shown]]))
+        parts += [table, ""]
     below = (Text(note, style="" if note[0] == "*" else "dim") for note in wide_notes(comparison))
-    return Group(Text(title(comparison), style="bold"), table, Text(finding(comparison)), *below)
+    return Group(Text(title(comparison), style="bold"), *parts, Text(finding(comparison)), *below)
 
 
 def as_markdown(comparison: Comparison) -> str:

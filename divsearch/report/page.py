@@ -26,16 +26,17 @@ from divsearch.report.plots import (
     styled,
     training_curves,
 )
-from divsearch.report.training_view import groups_for_page
+from divsearch.report.step_groups import axes_of, groups_for_page
 from divsearch.store.atomic import write_whole
 from divsearch.store.folders import check_file, home
 from divsearch.store.formats import versions
 from divsearch.store.run_folder import RunFolder
 
 Place = str | Path
-Runs = dict[str, tuple[int, Sequence[RunFolder]]]
+Runs = dict[str, tuple[int, list[RunFolder]]]
 """For each label, the index of its colour, and its seeds."""
 EXPORTED = ("svg", "png")
+ASSETS = ("page.html", "page.css", "page.js", "steps.js")
 
 
 def write_report(
@@ -77,7 +78,7 @@ def write_report(
 
 
 def _runs(arms: Sequence[Arm], unevaluated: Sequence[RunFolder]) -> Runs:
-    """Each run once, with the seeds of one experiment under one label."""
+    """Each run once, with the seeds of one experiment under one label, evaluated or not."""
     seeds: Runs = {}
     seen: set[Path] = set()
     for index, arm in enumerate(arms):
@@ -85,11 +86,13 @@ def _runs(arms: Sequence[Arm], unevaluated: Sequence[RunFolder]) -> Runs:
         if own := [run for run in own if run.path.resolve() not in seen]:
             seeds[arm.label.removesuffix(f"@{arm.first.tag}")] = index, own
             seen |= {run.path.resolve() for run in own}
-    experiments: dict[str, list[RunFolder]] = {}
+    rows = {experiment_hash(own[0].config()): own for _, own in seeds.values()}
+    evaluated = len(rows)
     for run in (run for run in unevaluated if run.path.resolve() not in seen):
-        experiments.setdefault(experiment_hash(run.config()), []).append(run)
-    labels = run_labels([own[0].config() for own in experiments.values()])
-    for index, (label, own) in enumerate(zip(labels, experiments.values(), strict=True), len(arms)):
+        rows.setdefault(experiment_hash(run.config()), []).append(run)
+    labels = run_labels([own[0].config() for own in rows.values()])
+    others = list(zip(labels, rows.values(), strict=True))[evaluated:]
+    for index, (label, own) in enumerate(others, len(arms)):
         seeds[own[0].path.resolve().name if label in seeds else label] = index, own
     return seeds
 
@@ -98,9 +101,8 @@ def _render(
     arms: Sequence[Arm], figures: Sequence[Plot], pages: Sequence[Page], widest: int, runs: Runs
 ) -> str:
     assets = files("divsearch.report") / "assets"
-    template, style, script = (
-        (assets / f"page.{suffix}").read_text(encoding="utf-8") for suffix in ("html", "css", "js")
-    )
+    template, style, *scripts = ((assets / name).read_text(encoding="utf-8") for name in ASSETS)
+    script = "".join(scripts)
     sections: dict[str, list[dict[str, str]]] = {}
     for figure in figures:
         svg = figure.saved("svg").decode()
@@ -112,16 +114,22 @@ def _render(
         }
         sections.setdefault(figure.section, []).append(entry)
     compared = comparison(arms) if arms else None
-    stored = groups_for_page([seeds[0] for _, seeds in runs.values()])
-    watched = {label: groups for label, groups in zip(runs, stored, strict=True) if groups}
+    watched = {label: run for label, (_, seeds) in runs.items() if (run := _with_rollouts(seeds))}
+    groups = groups_for_page([run.rollouts for run in watched.values()])
     index = {
         "arms": [{"label": arm.label, "colour": colour_of(i)} for i, arm in enumerate(arms)],
         "problems": [_index_entry(page) for page in pages],
         "first": widest,
         "runs": [
-            {"label": label, "colour": colour_of(runs[label][0]), "steps": list(groups)}
-            for label, groups in watched.items()
+            {
+                "label": label,
+                "seed": run.config().seed,
+                "colour": colour_of(runs[label][0]),
+                "steps": list(own),
+            }
+            for (label, run), own in zip(watched.items(), groups, strict=True)
         ],
+        "axes": axes_of([group for own in groups for group in own.values()]),
     }
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
@@ -131,7 +139,11 @@ def _render(
         finding=exports.finding(compared) if compared else None,
         wide_table=exports.wide_rows(compared) if compared else [],
         notes=exports.wide_notes(compared) if compared else [],
-        groups=list(watched.values()),
+        crossings=exports.crossing_notes(compared) if compared else [],
+        groups=groups,
+        is_thinned=any(len(own) <= max(own) - min(own) for own in groups),
+        unwatched=[label for label in runs if label not in watched],
+        unfinished=_unfinished(runs),
         verdicts={a.label: d["summary"] for a in arms if (d := a.first.result["diagnosis"])},
         sections=sections,
         index=index,
@@ -141,6 +153,19 @@ def _render(
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         version=versions()["divsearch"],
     )
+
+
+def _with_rollouts(seeds: Sequence[RunFolder]) -> RunFolder | None:
+    return next((run for run in seeds if any(run.rollouts.groups())), None)
+
+
+def _unfinished(runs: Runs) -> list[str]:
+    return [
+        f"{label}, seed {config.seed}, is at step {len(run.history())} of {config.train['steps']}."
+        for label, (_, seeds) in runs.items()
+        for run in seeds
+        if not run.model.is_dir() and (config := run.config())
+    ]
 
 
 def _index_entry(page: Page) -> dict[str, Any]:

@@ -67,10 +67,10 @@ def new_axes(x: str, y: str) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def add_legend(axes: Axes, lines: Mapping[str, Any]) -> None:
+def add_legend(axes: Axes, lines: Mapping[str, Any], spacing: float = 0.5) -> None:
     # Given in full, since matplotlib would hide a label that starts with an underscore.
     labels = [f" {label}" if len(label) < 40 else f" …{label[-38:]}" for label in lines]
-    axes.legend(list(lines.values()), labels, fontsize=9)
+    axes.legend(list(lines.values()), labels, fontsize=9, labelspacing=spacing)
 
 
 def _line(axes: Axes, index: int, x: Any, y: Any, **style: Any) -> Any:
@@ -101,12 +101,20 @@ def search_curves(arms: Sequence[Arm]) -> Iterator[Plot]:
                 continue
             x = "answers, k" if unit == "answers" else "tokens generated for a problem"
             figure, axes = new_axes(x, f"{name}@k{oracle}")
-            lines = {}
+            result, lines = arms[0].first.result, {}
+            ceiling = result["ceiling"] if name == "best" else None
+            low, high = axes.set_ylim(_range({i: bands[i] for i in scales}, arms, ceiling))
             for index, scale in scales.items():
                 along, (value_K, low_K, high_K) = scale * np.array(ks[index]), bands[index]
                 axes.fill_between(along, low_K, high_K, color=colour_of(index), alpha=0.15, lw=0)
-                lines[drawn[index].label] = _line(axes, index, along, value_K)
-            _add_references(axes, lines, arms[0].first.result, name, by_answers=unit == "answers")
+                label = drawn[index].label + _out_of_sight(value_K, low, high)
+                lines[label] = _line(axes, index, along, value_K)
+            if ceiling is not None:
+                line = axes.axhline(ceiling, color=GREY, ls="--", lw=1)
+                lines["ceiling" + _out_of_sight([ceiling], low, high)] = line
+            if unit == "answers" and (points := _baseline(result, name)):
+                line = axes.plot(list(points), list(points.values()), ":", color=GREY)[0]
+                lines["baseline" + _out_of_sight(list(points.values()), low, high)] = line
             _log_scale(axes)
             add_legend(axes, lines)
             yield Plot(f"{name}-at-k-by-{unit}", "search", f"{name}@k by {unit}", figure)
@@ -121,19 +129,29 @@ def _band(arm: Arm, name: str, ks: Sequence[int]) -> Floats:
     return np.array([(each.value, each.low, each.high) for each in intervals], dtype=float).T
 
 
-def _add_references(
-    axes: Axes, lines: dict[str, Any], result: Mapping[str, Any], name: str, *, by_answers: bool
-) -> None:
-    known = (result["baseline"] or {}).items()
-    points = sorted(
-        (int(key[len(name) + 1 :]), y) for key, y in known if key.startswith(f"{name}@")
-    )
-    if name == "best" and result["ceiling"] is not None:
-        lines["ceiling"] = axes.axhline(result["ceiling"], color=GREY, ls="--", lw=1)
-    # The methods set the range. A baseline far below them would squeeze them into a corner.
-    low, _ = axes.set_ylim(axes.get_ylim())
-    if by_answers and any(y > low for _, y in points):
-        lines["baseline"] = axes.plot(*zip(*points, strict=True), ":", color=GREY)[0]
+def _range(
+    bands: Mapping[int, Floats], arms: Sequence[Arm], ceiling: float | None
+) -> tuple[float, float]:
+    """The methods set it. An untrained model or a ceiling far from them would squeeze them."""
+    trained = [band for index, band in bands.items() if arms[index].first.result["run"]]
+    low = min(np.nanmin(band) for band in (trained if len(trained) > 1 else bands.values()))
+    high = max(float(np.nanmax(band)) for band in bands.values())
+    if ceiling is not None and ceiling - high < (high - low) / 2:
+        high = max(high, ceiling)
+    margin = 0.05 * (high - low) or 0.05
+    return low - margin, high + margin
+
+
+def _out_of_sight(values: Floats | Sequence[float], low: float, high: float) -> str:
+    """For the legend, if the whole line is off the plot."""
+    if max(values) < low:
+        return f" (below, ≤ {max(values):.2f})"
+    return f" (above, {min(values):.2f})" if min(values) > high else ""
+
+
+def _baseline(result: Mapping[str, Any], name: str) -> dict[int, float]:
+    known = ((key.partition("@"), y) for key, y in (result["baseline"] or {}).items())
+    return dict(sorted((int(k), y) for (kind, _, k), y in known if kind == name))
 
 
 def training_curves(runs: Mapping[str, tuple[int, Sequence[RunFolder]]]) -> Iterator[Plot]:
@@ -155,7 +173,7 @@ def training_curves(runs: Mapping[str, tuple[int, Sequence[RunFolder]]]) -> Iter
                 axes.fill_between(steps, low, high, color=colour_of(index), alpha=0.15, lw=0)
                 lines[label] = _line(axes, index, steps, mean, lw=1.4)
         if lines:
-            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
             if key == "diversity":
                 axes.set_ylim(bottom=0)
             add_legend(axes, lines)

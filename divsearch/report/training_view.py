@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from rich import box
 from rich.console import Group, RenderableType
 from rich.table import Table
@@ -17,13 +17,11 @@ from divsearch.report.conditions import as_setting
 from divsearch.report.labels import differing_settings
 from divsearch.report.tables import figure, plain_table
 from divsearch.store.atomic import is_claimed
-from divsearch.store.rollout_log import StoredGroup, as_rollouts, shortened, two_ends
+from divsearch.store.rollout_log import as_rollouts, two_ends
 from divsearch.store.run_folder import RunFolder
 from divsearch.store.snapshots import best_step
 
-MOST_STEPS, PAGE_BYTES = 1000, 12_000_000
-"""Of one run in the report, and of all its runs' rollouts together."""
-COLUMN_WIDTH, SHOWN_CHARACTERS = 36, 600
+COLUMN_WIDTH, SHOWN_CHARACTERS, NAMED_COMPONENTS = 36, 600, 8
 
 Row = Mapping[str, Any]
 
@@ -101,8 +99,11 @@ def runs_table(listed: Sequence[Row]) -> RenderableType:
     table = plain_table("run", "state", "step", "reward", "validation", "differs in")
     table.columns[-1].justify = "left"
     table.columns[0].no_wrap = True
+    varied = {key for key in ("task", "method", "seed") if len({run[key] for run in listed}) > 1}
     for run in listed:
-        apart = [run["label"], *(as_setting(*pair) for pair in run["settings"].items())]
+        named = {"task": run["task"], "method": run["method"], "seed": f"seed={run['seed']}"}
+        apart = [run["label"], *(text for key, text in named.items() if key in varied)]
+        apart += [as_setting(*pair) for pair in run["settings"].items()]
         cells = [
             run["path"],
             run["state"],
@@ -116,50 +117,57 @@ def runs_table(listed: Sequence[Row]) -> RenderableType:
 
 
 def group_tables(found: Sequence[Row], width: int) -> Iterator[RenderableType]:
-    """Each group's prompt, and its rollouts side by side from the highest advantage down."""
+    """Each group's prompt, and its rollouts side by side from the highest advantage down.
+
+    A lone group's texts are shown whole.
+    """
     if not found:
         yield Text("No stored rollout matches. train.keep_rollouts=all stores every one.")
-    for (step, name), own in groupby(found, lambda rollout: (rollout["step"], rollout["id"])):
-        ranked = sorted(own, key=lambda rollout: -rollout["advantage"])
-        yield _plain(f"\nStep {step}, problem {name}", "bold")
-        yield _plain(two_ends(ranked[0]["prompt"], SHOWN_CHARACTERS), "dim")
+    groups = [list(own) for _, own in groupby(found, itemgetter("step", "id"))]
+    longest = max((len(r[key] or "") for r in found for key in ("prompt", "completion")), default=0)
+    limit = SHOWN_CHARACTERS if len(groups) > 1 else longest
+    for own in groups:
+        ranked, names = sorted(own, key=lambda rollout: -rollout["advantage"]), own[0]["weights"]
+        yield _plain(f"\nStep {own[0]['step']}, problem {own[0]['id']}", "bold")
+        yield _plain(two_ends(own[0]["prompt"], limit), "dim")
+        if len(names) <= NAMED_COMPONENTS:
+            yield _plain(f"Each answer has its score, and then: {', '.join(names)}.")
         across = min(len(ranked), max(1, width // COLUMN_WIDTH))
         table = Table(box=box.SQUARE, show_header=False, show_lines=True, expand=True)
         for _ in range(across):
             table.add_column(ratio=1, overflow="fold")
         for start in range(0, len(ranked), across):
-            table.add_row(*map(_cell, ranked[start : start + across]))
+            table.add_row(*(_cell(rollout, limit) for rollout in ranked[start : start + across]))
         yield table
+    if longest > limit:
+        yield Text("Long texts are cut at […]. --step with --id shows one group, uncut.")
+    if any(rollout.get("shortened") for rollout in found):
+        yield Text("Long texts were cut when stored. train.keep_rollouts=all keeps them whole.")
 
 
-def _cell(rollout: Row) -> Group:
+def _cell(rollout: Row, limit: int) -> Group:
     advantage = rollout["advantage"]
     colour = "green" if advantage > 0 else "red" if advantage < 0 else "none"
     facts = [", ".join(f"{name} {value:.3g}" for name, value in rollout["method"].items())]
-    for score, rewards in zip(rollout["scores"] or (), rollout["rewards"] or (), strict=True):
-        parts = ", ".join(f"{name} {value:.2g}" for name, value in rewards.items())
-        facts.append(f"{score:.3f}: {parts}")
+    if rollout["rewards"]:
+        facts += map(_reward_line, rollout["answers"], rollout["scores"], rollout["rewards"])
     return Group(
         Text.assemble((f"advantage {advantage:+.2f}", f"bold {colour}"), f"  {rollout['status']}"),
         _plain("\n".join(filter(None, [*facts, rollout.get("error")])), "dim"),
-        _plain(two_ends(rollout["completion"] or "", SHOWN_CHARACTERS)),
+        _plain(two_ends(rollout["completion"] or "", limit)),
     )
+
+
+def _reward_line(answer: str | None, score: float, rewards: Mapping[str, float]) -> str:
+    if answer is None:
+        return f"{score:.3f}: no answer"
+    if len(rewards) > NAMED_COMPONENTS:
+        passed = sum(value >= 1 for value in rewards.values())
+        return f"{score:.3f}: {passed} of {len(rewards)} components at 1"
+    return f"{score:.3f}: " + ", ".join(f"{value:.3g}" for value in rewards.values())
 
 
 def _plain(text: str, style: str = "") -> Text:
     """A model's escape codes must not reach the terminal."""
-    shown = (c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    shown = (c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text.expandtabs(4))
     return Text("".join(shown), style=style)
-
-
-def groups_for_page(shown: Sequence[RunFolder]) -> list[dict[int, StoredGroup]]:
-    """For each run, a group of each step. Past `MOST_STEPS`, of steps that are evenly spread."""
-    steps = [run.rollouts.steps() for run in shown]
-    every = sorted({step for own in steps for step in own})
-    places = np.linspace(0, len(every) - 1, min(len(every), MOST_STEPS)).round().astype(int)
-    kept = {every[place] for place in places}
-    share = PAGE_BYTES // max(1, sum(len(kept.intersection(own)) for own in steps))
-    return [
-        {group["step"]: shortened(group, share) for group in run.rollouts.first_groups(kept)}
-        for run in shown
-    ]

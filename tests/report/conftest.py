@@ -1,3 +1,7 @@
+import os
+import shutil
+from pathlib import Path
+
 import pytest
 
 import divsearch
@@ -19,3 +23,35 @@ def answered():
         return divsearch.evaluate(completions=file, data=data, metrics=metrics, **flags)["path"]
 
     return run
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")) and not os.environ.get("CI"):
+        pytest.skip("needs Chromium")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def opened(browser):
+    """Opens a report, which must log nothing and ask for nothing but itself."""
+    page, trouble = browser.new_page(offline=True), []
+    page.on("console", lambda message: trouble.append(message.text))
+    page.on("pageerror", trouble.append)
+    page.on("dialog", trouble.append)
+    is_own = ("blob:", Path("report.html").resolve().as_uri())
+    page.on(
+        "request", lambda request: request.url.startswith(is_own) or trouble.append(request.url)
+    )
+
+    def run(*folders):
+        divsearch.write_report(*folders)
+        page.goto(is_own[1])
+        return page
+
+    yield run
+    page.close()
+    assert trouble == []

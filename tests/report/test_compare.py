@@ -53,8 +53,8 @@ def test_a_label_stays_text_in_every_table(answered):
     divsearch.compare(answered("plain", VARIED), answered(label, SURE), out=files, metrics="pass@3")
     _, second = csv.DictReader(Path("t.csv").read_text().splitlines())
     assert (second["run"], float(second["difference"])) == (f"'{label}", pytest.approx(-0.15))
-    assert r"| =1+cmd\|'x\_y' \& 5% | 0.600 |" in Path("t.md").read_text()
-    assert r" & =1+cmd\textbar{}'x\_y' \& 5\% & 0.600 & " in Path("t.tex").read_text()
+    assert r"| =1+cmd\|'x\_y' \& 5% | 0.600 ± " in Path("t.md").read_text()
+    assert r"=1+cmd\textbar{}'x\_y' \& 5\% & 0.600 $\pm$ " in Path("t.tex").read_text()
     with pytest.raises(divsearch.UsageError, match="--overwrite"):
         divsearch.compare("anything", out="t.md")
 
@@ -88,7 +88,7 @@ def test_seeds_are_pooled_and_a_run_stands_for_its_evaluation(cli, letters, tiny
     other = trained("grpo", 0, **{"train.lr": 2e-2})
     again = divsearch.evaluate(other, runs[0], k=3)
     labels = [run["label"] for run in divsearch.compare(runs[0], other)["runs"]]
-    assert labels == [Path(runs[0]).name, Path(other).name]
+    assert labels == ["grpo, lr=0.01", "grpo, lr=0.02"]
     assert "count twice" in cli("compare", results[0]["path"], again[1]["path"], status=2).stderr
 
 

@@ -1,9 +1,11 @@
+import re
 from pathlib import Path
 
 import pytest
+from rich.console import Console
 
 import divsearch
-from divsearch.report.exports import finding
+from divsearch.report.exports import finding, wide_for_terminal
 from divsearch.report.labels import run_labels
 from divsearch.report.plots import over_seeds
 from divsearch.store.run_folder import RunConfig
@@ -41,10 +43,32 @@ def test_the_finding_names_the_leader_at_each_end_and_its_certainty(answered):
     varied = answered("varied", [["yes", "no", "no"]] * 40)
     assert finding(divsearch.compare(steady, varied)) == (
         "varied has the highest best@3, 1.000: 0.500 above steady's, which is clear for these two "
-        "models, though not yet for their methods; at best@1, steady leads."
+        "models, though not yet for their methods; at best@1, steady leads, within the noise."
     )
     close = answered("close", [["yes"] * 3] * 19 + [["no"] * 3] * 21)
     assert finding(divsearch.compare(steady, close)).endswith("close's, which is within the noise.")
+
+
+def test_the_finding_measures_the_lead_over_the_runner_up(answered):
+    weak, good, better = (
+        answered(name, [["yes"]] * right + [["no"]] * (40 - right))
+        for name, right in (("weak", 2), ("good", 30), ("better", 31))
+    )
+    assert finding(divsearch.compare(weak, good, better)) == (
+        "better has the highest best@1, 0.775: 0.025 above good's, which is within the noise."
+    )
+    twin = answered("twin", [["no"]] * 10 + [["yes"]] * 30)
+    assert finding(divsearch.compare(weak, good, twin)).startswith("good and twin share the")
+
+
+def test_the_wide_table_fits_a_terminal_and_leaves_out_a_full_pass_rate(answered):
+    folders = [answered(f"right {n}", [["yes"] * n + ["no"] * (30 - n)] * 5) for n in (1, 2)]
+    console = Console(width=80, record=True)
+    console.print(wide_for_terminal(divsearch.compare(*folders)))
+    shown = console.export_text()
+    assert "Left out, as 1 for every run: pass@30." in shown
+    rows = [line for line in shown.splitlines() if line.startswith("right 1  ")]
+    assert sum(len(re.findall(r"\d ± \d", row)) for row in rows) == 8
 
 
 def test_a_metric_that_is_0_throughout_is_left_out_of_tables(answered):

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import xml.etree.ElementTree as ElementTree
 from pathlib import Path
 
 import pytest
@@ -152,3 +153,26 @@ def test_a_star_between_single_seeds_says_that_it_is_not_between_methods(answere
     for text in (shown, Path("t.md").read_text(), Path("t.tex").read_text()):
         assert "between these two models, and not between methods" in text and "--seed" in text
     assert not divsearch.compare(right, answered("same", [["yes"]] * 30))["notes"]
+
+
+def test_a_star_over_the_untrained_model_is_across_seeds_if_the_run_has_several(
+    train, letters, tiny_llama, monkeypatch
+):
+    monkeypatch.setattr("divsearch.report.comparison.excludes_zero", lambda _: True)
+    for seed in (0, 1):
+        train(f"s{seed}", seed=seed)
+    options = {"sampling.max_tokens": 8}
+    untrained = divsearch.evaluate(tiny_llama, data=letters, k=1, options=options)["path"]
+    divsearch.evaluate("s0", "s1", k=1)
+    assert not divsearch.compare(untrained, "s0", "s1")["notes"]
+    assert "not between methods" in divsearch.compare(untrained, "s0")["notes"][0]
+
+
+def test_a_seed_with_no_evaluation_yet_joins_its_rows_curves(train, cli):
+    train("a")
+    train("b", seed=1)
+    train("c", options={"train.lr": 0.5})
+    divsearch.evaluate("a", k=1)
+    cli("report", "a", "b", "c", "--plots=figures")
+    texts = ElementTree.parse("figures/training-reward.svg").find(".//*[@id='legend_1']").itertext()
+    assert [text.strip() for text in texts if text.strip()] == ["grpo", "grpo, lr=0.5"]

@@ -1,50 +1,19 @@
 """The report, in a real Chromium."""
 
-import os
-import shutil
 import xml.etree.ElementTree as ElementTree
 from pathlib import Path
 
 import pytest
 
 import divsearch
+from divsearch.report.arms import arms_of
+from divsearch.report.compare import select
+from divsearch.report.plots import search_curves
 from tests.support.benchmarks import BENCHMARKS
 from tests.support.fixtures import BRIEF_STEPS, BRIEF_WARMUP, write_json_lines
 
 HOSTILE = "</script><script>document.title = 'ran'</script><img src=x onerror=alert(1)><!--"
 PNG = b"\x89PNG"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")) and not os.environ.get("CI"):
-        pytest.skip("needs Chromium")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
-
-
-@pytest.fixture
-def opened(browser):
-    """Opens a report, which must log nothing and ask for nothing but itself."""
-    page, trouble = browser.new_page(offline=True), []
-    page.on("console", lambda message: trouble.append(message.text))
-    page.on("pageerror", trouble.append)
-    page.on("dialog", trouble.append)
-    is_own = ("blob:", Path("report.html").resolve().as_uri())
-    page.on(
-        "request", lambda request: request.url.startswith(is_own) or trouble.append(request.url)
-    )
-
-    def run(*folders):
-        divsearch.write_report(*folders)
-        page.goto(is_own[1])
-        return page
-
-    yield run
-    page.close()
-    assert trouble == []
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +30,13 @@ def runs(mazes, tmp_path_factory):
         ]
         divsearch.evaluate(*paths, metrics="best@k,evolve@6,diagnose")
     return paths
+
+
+def test_the_page_opens_with_the_finding_and_the_wide_table(opened, runs):
+    page = opened(*runs)
+    assert page.locator("main > *").first.get_attribute("id") == "summary"
+    assert "has the highest best@" in page.inner_text("#finding")
+    assert page.locator("#summary td:first-child").all_inner_texts() == ["grpo", "vpo"]
 
 
 def test_every_plot_can_be_chosen_and_saved(opened, runs):
@@ -119,7 +95,23 @@ def test_a_models_text_and_a_label_stay_text(opened, answered):
 
 def test_a_run_with_no_evaluation_has_its_training_curves(opened, letters, tiny_llama):
     run = divsearch.train("grpo", data=letters, model=tiny_llama, steps=2, options=BRIEF_STEPS)
-    assert opened(run["path"]).locator("h2").all_inner_texts() == ["Training"]
+    headings = opened(run["path"]).locator("h2").all_inner_texts()
+    assert headings == ["Training", "Training, step by step"]
+
+
+def test_an_untrained_model_and_a_far_ceiling_do_not_squeeze_the_methods(answered):
+    def arm(label, right, **result):
+        (own,) = arms_of(select([answered(label, [["yes"]] * right + [["no"]] * (200 - right))])[0])
+        own.first.result.update(result)
+        return own
+
+    run = {"seed": 0}
+    arms = [arm("untrained", 2, ceiling=1.0), arm("a", 100, run=run), arm("b", 110, run=run)]
+    (axes,) = next(search_curves(arms)).figure.axes
+    low, high = axes.get_ylim()
+    assert 0.4 < low < 0.5 and 0.55 < high < 0.65
+    legend = [text.get_text().strip() for text in axes.get_legend().get_texts()]
+    assert legend == ["untrained (below, ≤ 0.01)", "a", "b", "ceiling (above, 1.00)"]
 
 
 def test_plots_export_as_svg_and_png(cli, runs):
