@@ -134,7 +134,7 @@ def _render(
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment.from_string(template).render(
-        title=exports.title(compared) if compared else "Training",
+        title=exports.title(compared) if compared else "Runs with no evaluation yet",
         table=exports.rows(compared) if compared else [],
         finding=exports.finding(compared) if compared else None,
         wide_table=exports.wide_rows(compared) if compared else [],
