@@ -75,14 +75,11 @@ def finding(comparison: Comparison) -> str:
         return f"{label} has a {metric} of {run['metrics'][metric]['value']:.3f}."
     lead, early = comparison["leads"][metric], comparison["leads"][smallest]
     leader = runs[lead["ahead"]]["metrics"]
-    value = f"{metric}, {leader[metric]['value']:.3f}"
+    text = f"{lead['ahead']} has the highest {metric}, {leader[metric]['value']:.3f}: "
     if abs(lead["value"]) < LEVEL:
-        text = f"{lead['ahead']} and {lead['behind']} share the highest {value}"
+        text += f"the same as {lead['behind']}'s"
     else:
-        text = (
-            f"{lead['ahead']} has the highest {value}: {lead['value']:.3f} above "
-            f"{lead['behind']}'s, which is {_certainty(lead)}"
-        )
+        text += f"{lead['value']:.3f} above {lead['behind']}'s, which is {_certainty(lead)}"
     if runs[early["ahead"]]["metrics"][smallest]["value"] > leader[smallest]["value"] + LEVEL:
         text += f"; at {smallest}, {early['ahead']} leads"
         text += ", within the noise" * (not excludes_zero(early))

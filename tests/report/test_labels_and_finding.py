@@ -58,7 +58,7 @@ def test_the_finding_measures_the_lead_over_the_runner_up(answered):
         "better has the highest best@1, 0.775: 0.025 above good's, which is within the noise."
     )
     twin = answered("twin", [["no"]] * 10 + [["yes"]] * 30)
-    assert finding(divsearch.compare(weak, good, twin)).startswith("good and twin share the")
+    assert finding(divsearch.compare(weak, good, twin)).endswith("0.750: the same as twin's.")
 
 
 def test_the_wide_table_fits_a_terminal_and_leaves_out_a_full_pass_rate(answered):
