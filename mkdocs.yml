@@ -14,6 +14,7 @@ nav:
   - status.md
   - Guides:
       - quickstart.md
+      - study.md
       - own-data.md
       - training.md
       - troubleshooting.md

@@ -5,6 +5,8 @@ import inspect
 import json
 import re
 from collections import defaultdict
+from dataclasses import is_dataclass
+from functools import cached_property
 from pathlib import Path
 
 import typer.main
@@ -12,6 +14,7 @@ from pydantic import BaseModel
 
 import divsearch
 from divsearch.cli.main import app
+from divsearch.config.options import SweepOptions
 from divsearch.config.tree import SCHEMAS
 from divsearch.core.endpoint_options import EndpointOptions, JudgeOptions
 from divsearch.core.plugin import Plugin
@@ -136,6 +139,8 @@ def _option_blocks():
     yield "## Options"
     for name, schema in SCHEMAS.items():
         yield from [f"### `{name}.*` options", "\n".join(_option_items(describe_options(schema)))]
+    yield "### A recipe's `sweep` section"
+    yield "\n".join(_option_items(describe_options(SweepOptions)))
     yield "### Servers"
     yield "The `openai` engine, the `openai` embedder and the judge all take these."
     yield "\n".join(_option_items(OF_A_SERVER))
@@ -167,7 +172,7 @@ def _plugin_blocks():
 
 
 def _member_blocks(base):
-    """Methods and documented class variables, in the source's order and under its headings."""
+    """Methods, properties and attributes, in the source's order and under its headings."""
     source = inspect.getsource(base)
     found = [
         (number, f"\n**{line.strip().removeprefix('# --- ')}**\n")
@@ -180,13 +185,17 @@ def _member_blocks(base):
             if base is not Plugin and node.name in vars(Plugin):
                 continue
             member = vars(base)[node.name]
-            name = node.name + (_signature(member) if inspect.isfunction(member) else "")
-            required = "Required. " * (node.name in base.__abstractmethods__)
-            found.append((node.lineno, _item(f"`{name}`", required + _summary(member))))
-        elif isinstance(node, ast.AnnAssign) and isinstance(following, ast.Expr):
-            is_option = node.target.id in base.model_fields
-            meaning = "" if is_option else following.value.value
-            found.append((node.lineno, _item(f"`{node.target.id}`", meaning)))
+            function = member.__func__ if isinstance(member, staticmethod) else member
+            name = f"`{node.name}{_signature(function) if inspect.isfunction(function) else ''}`"
+            name += " (property)" * isinstance(member, property | cached_property)
+            required = "Required. " * getattr(member, "__isabstractmethod__", False)
+            found.append((node.lineno, _item(name, required + _summary(member))))
+        elif isinstance(node, ast.AnnAssign):
+            is_documented = isinstance(following, ast.Expr)
+            if is_documented or is_dataclass(base):
+                is_option = node.target.id in getattr(base, "model_fields", ())
+                meaning = following.value.value if is_documented and not is_option else ""
+                found.append((node.lineno, _item(f"`{node.target.id}`", meaning)))
     return "\n".join(text for _, text in sorted(found))
 
 
@@ -196,6 +205,9 @@ def _hook_blocks():
         yield f"### `{hook}`"
         yield f"It returns subclasses of `{base.__name__}`."
         yield _member_blocks(base)
+    yield "## An engine's types"
+    for kind in divsearch.Model, divsearch.Request, divsearch.Rollout:
+        yield from [f"### `{kind.__name__}`", _member_blocks(kind)]
 
 
 def current_page():

@@ -33,12 +33,12 @@ def test_the_results_are_those_of_the_stored_evaluations(page):
     assert results.TABLE.search(text) and text == results.current_page(page)
 
 
+@pytest.mark.slow
 def test_an_experiment_keeps_the_values_behind_its_figures(monkeypatch, mazes):
     shutil.copytree(mazes, "data/maze")
     monkeypatch.setattr(stored, "STORED", Path("stored"))
     brief = BRIEF_WARMUP | {"train.steps": 2, "train.batch_size": 2, "train.group_size": 3}
-    monkeypatch.setitem(arms.ARMS, "brief", arms.Arm("vpo", brief))
-    run.run("brief", 1)
+    run.run({"brief": arms.Arm("vpo", brief, seeds=(1,))})
     kept = stored.Stored.of("brief", [1])
     assert (kept.cost("steps"), kept.cost("rollouts")) == (2, 12)
     (result,) = kept.results
@@ -118,6 +118,12 @@ def test_the_recipe_example_resolves(mazes):
         "config"
     ]
     assert (config["method"]["k"], config["eval"]["k"]) == (100, [3, 10, 30])
+
+
+def test_the_sweep_example_resolves(mazes):
+    Path("r.yaml").write_text(blocks("study.md", "yaml")[0])
+    runs = divsearch.sweep(data=mazes, recipe="r.yaml", dry_run=True)["runs"]
+    assert [run["method"] for run in runs] == ["grpo"] * 3 + ["vpo"] * 6
 
 
 def test_the_advantages_example_gives_what_it_says():

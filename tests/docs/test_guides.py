@@ -23,6 +23,7 @@ ON_THE_STARTER = {
     "train": BRIEF_WARMUP | ONE_STEP,
     "eval": BRIEF_WARMUP | SHORT,
 }
+STUDIED = ["grpo", "vpo", "mupo"]
 STARTER_GUIDES = ["quickstart", "troubleshooting", "evaluation", "comparing", "bridges"]
 OTHER_GUIDES = ["own-data", "training", "engines", "scaling", "vision", "code", "judges"]
 
@@ -59,7 +60,7 @@ def test_every_guide_is_run():
     """The tutorial is run whole, in test_docs.py."""
     nav = yaml.safe_load((ROOT / "mkdocs.yml").read_text(encoding="utf-8"))["nav"]
     guides = next(part["Guides"] for part in nav if "Guides" in part)
-    tested = [*STARTER_GUIDES, *OTHER_GUIDES, "new-engine"]
+    tested = [*STARTER_GUIDES, *OTHER_GUIDES, "study", "new-engine"]
     assert sorted(guides) == sorted(f"{name}.md" for name in [*tested, "tutorial"])
     assert all(map(opening_commands, tested))
 
@@ -68,6 +69,25 @@ def test_every_guide_is_run():
 @pytest.mark.parametrize("guide", STARTER_GUIDES)
 def test_a_guide_that_uses_the_starter(follow, guide):
     follow(guide, ON_THE_STARTER)  # Each command must end with status 0.
+
+
+@pytest.mark.slow
+def test_a_study_ends_in_a_table_a_figure_and_an_exported_model(follow, cli):
+    assert len(opening_commands("study").splitlines()) <= 3
+    watched = {"train.validate_every": 1, "train.validate_problems": 2, "train.validate_k": 3}
+    follow("study", ON_THE_STARTER | {"sweep": ON_THE_STARTER["train"] | watched})
+    (folder,) = Path("sweeps").iterdir()
+    table = (folder / "table.md").read_text(encoding="utf-8")
+    assert re.findall(r"^\| (\S+) \|", table, re.MULTILINE) == ["run", "starter", *STUDIED]
+    assert all(f"{method} 3" in table for method in STUDIED)  # The note that counts the seeds.
+    figure = (folder / "figures" / "best-at-k-by-answers.svg").read_text(encoding="utf-8")
+    assert all(method in figure for method in STUDIED)
+
+    run = next(Path("runs").glob("maze-mupo-s0-*"))
+    later = (ROOT / "docs" / "study.md").read_text(encoding="utf-8").partition("\n## See")[2]
+    for line in "".join(re.findall("```sh\n(.*?)```", later, re.DOTALL)).splitlines():
+        cli(*shlex.split(line.replace("RUN", run.as_posix()), comments=True)[1:])
+    assert Path("my-model/model.safetensors").is_file()
 
 
 @pytest.mark.slow
