@@ -31,6 +31,9 @@ def sweep(
         list[str] | None,
         Option(metavar="NAME@K", help="What each run is evaluated by. Repeatable."),
     ] = None,
+    engine: Annotated[
+        str | None, Option(metavar="NAME", help="What samples in the evaluations, such as vllm.")
+    ] = None,
     data: flags.Data = None,
     model: flags.Model = None,
     backend: flags.Backend = None,
@@ -65,6 +68,7 @@ def sweep(
             vary=parse_variations(vary or ()),
             jobs=jobs,
             metrics=metric or None,
+            engine=engine,
             data=data,
             model=model,
             backend=backend,

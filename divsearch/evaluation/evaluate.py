@@ -126,6 +126,7 @@ def check_evaluation(
     *,
     data: Place,
     seed: int,
+    engine: str | None,
     recipe: Place | None,
     options: Mapping[str, Any],
     plugins: Sequence[Place],
@@ -133,7 +134,7 @@ def check_evaluation(
 ) -> None:
     """Refuses now what `evaluate` would, for a sweep that has hours of training to do first."""
     arguments, _ = sampling_arguments(
-        None,
+        engine,
         None,
         as_tree(options),
         flags={"eval": {"seed": seed}},

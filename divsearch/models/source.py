@@ -48,6 +48,9 @@ class ModelSource(Model):
             from divsearch.models.checkpoint import CheckpointSource
 
             return CheckpointSource.of(earlier[0], name, trust_code)
+        if "@" in name and not Path(name).exists():  # No hub id has one.
+            run = name.rpartition("@")[0]
+            raise UsageError(f"{run} is not a run.", "`divsearch runs` lists them.")
         if folder := _adapter_folder(name):
             return ModelSource._adapted(name, folder, trust_code)
         try:

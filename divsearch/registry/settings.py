@@ -54,6 +54,8 @@ def parse_variations(variations: Iterable[str]) -> dict[str, list[Any]]:
             )
             raise UsageError(f"{cause}.", "Write it once, like --vary train.lr=1e-5,3e-5.")
         whole = parse_assignments([f"{key}={text}"])[key]
+        if text.startswith("[") and not isinstance(whole, list):  # Several lists.
+            whole = parse_assignments([f"{key}=[{text}]"])[key]
         parts = (parse_assignments([f"{key}={part.strip()}"])[key] for part in text.split(","))
         varied[key] = whole if isinstance(whole, list) else list(parts)
     return varied

@@ -199,15 +199,20 @@ def as_markdown(comparison: Comparison) -> str:
     def plain(text: str) -> str:
         return MARKDOWN_SPECIAL.sub(r"\\\g<0>", " ".join(text.split()))
 
-    table = wide_rows(comparison)
-    header, *body = (f"| {' | '.join(map(plain, row))} |" for row in table)
-    rule = "|---|" + "--:|" * (len(table[0]) - 1)
-    bullets = (f"- {plain(note)}" for note in wide_notes(comparison))
-    return "\n".join([f"{plain(title(comparison))}:", "", header, rule, *body, "", *bullets, ""])
+    def table(cells: list[list[str]], labels: int) -> str:
+        header, *body = (f"| {' | '.join(map(plain, row))} |" for row in cells)
+        return "\n".join([header, "|" + "---|" * labels + "--:|" * (len(cells[0]) - labels), *body])
+
+    def bullets(texts: list[str]) -> str:
+        return "\n".join(f"- {plain(text)}" for text in texts)
+
+    parts = [f"{plain(title(comparison))}:", table(wide_rows(comparison), 1)]
+    parts += [bullets(wide_notes(comparison)), "In full:", table(rows(comparison), 2)]
+    return "\n\n".join(filter(None, [*parts, bullets(crossing_notes(comparison))])) + "\n"
 
 
 def as_latex(comparison: Comparison) -> str:
-    """A tabular for the booktabs package, with the notes as comments."""
+    """A tabular for the booktabs package, with the notes and the full table as comments."""
 
     def line(row: list[str]) -> str:
         cells = ("".join(LATEX.get(c, c) for c in " ".join(cell.split())) for cell in row)
@@ -219,7 +224,8 @@ def as_latex(comparison: Comparison) -> str:
     )
     opening = rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}"
     ruled = [r"\midrule", *map(line, body)]
-    ending = [r"\bottomrule", r"\end{tabular}", ""]
+    in_full = (f"% {line(row)}" for row in rows(comparison))
+    ending = [r"\bottomrule", r"\end{tabular}", *in_full, ""]
     return "\n".join([*comments, opening, r"\toprule", line(header), *ruled, *ending])
 
 

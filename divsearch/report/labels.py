@@ -9,6 +9,7 @@ from divsearch.config.defaults import LOSSES
 from divsearch.config.identity import SEEDS, identity
 from divsearch.core.estimator import Estimator
 from divsearch.registry.registry import Registry
+from divsearch.registry.settings import flatten
 from divsearch.report.conditions import as_setting
 from divsearch.store.run_folder import RunConfig
 
@@ -18,7 +19,10 @@ FOLLOW_THE_METHOD_TOO = ("train.group_size", "train.loss_average")
 
 
 def differing_settings(runs: Sequence[RunConfig]) -> list[dict[str, Any]]:
-    """For each run, the settings that are off their defaults and that another does not share."""
+    """For each run, its settings that another does not share.
+
+    One at its default is named only beside a run of the same method that has changed it.
+    """
     settings = list(map(_own_settings, runs))
     found = []
     for run, own in zip(runs, settings, strict=True):
@@ -29,16 +33,16 @@ def differing_settings(runs: Sequence[RunConfig]) -> list[dict[str, Any]]:
         ]
         akin = [theirs for other, theirs in pairs if other.method["name"] == run.method["name"]]
         every = [theirs for _, theirs in pairs]
-        found.append(
-            {
-                key: value
-                for key, value in own.items()
-                if any(
-                    key not in theirs or theirs[key] != value
-                    for theirs in (akin if _follows_the_method(key) else every)
-                )
-            }
-        )
+        of_model = [theirs for other, theirs in pairs if other.model == run.model]
+        whole = flatten(run.model_dump())
+        usual = {key: whole[key] for theirs in akin for key in theirs if key in whole}
+        apart = {}
+        for key, value in (usual | own).items():
+            others = of_model if key.startswith("warmup.") else every
+            others = akin if key not in own or _follows_the_method(key) else others
+            if any(theirs.get(key, ...) != own.get(key, ...) for theirs in others):
+                apart[key] = value
+        found.append(apart)
     return found
 
 

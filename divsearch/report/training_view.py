@@ -19,7 +19,7 @@ from divsearch.report.tables import figure, plain_table
 from divsearch.store.atomic import is_claimed
 from divsearch.store.rollout_log import as_rollouts, two_ends
 from divsearch.store.run_folder import RunFolder
-from divsearch.store.snapshots import best_step
+from divsearch.store.snapshots import Snapshots, best_step, split_step
 
 COLUMN_WIDTH, SHOWN_CHARACTERS, NAMED_COMPONENTS = 36, 600, 8
 
@@ -27,8 +27,12 @@ Row = Mapping[str, Any]
 
 
 def runs(*folders: str | Path) -> list[dict[str, Any]]:
-    """Each run's state, step, latest figures and differing settings. By default, all runs."""
-    found = [_run(folder) for folder in folders] or RunFolder.all()
+    """Each run's state, step, latest figures and differing settings. By default, all runs.
+
+    A folder that has a `runs/` of its own, as the demo's has, stands for those.
+    """
+    named = (RunFolder.all(Path(folder)) or [_run(folder)] for folder in folders)
+    found = [run for own in named for run in own] or RunFolder.all()
     configs = [run.config() for run in found]
     listed = []
     for run, config, settings in zip(found, configs, differing_settings(configs), strict=True):
@@ -64,6 +68,8 @@ def rollouts(
     status: str | None = None,
 ) -> list[dict[str, Any]]:
     """The stored rollouts that match. With no filter, those of the latest step."""
+    if step is None and (named := split_step(run)):
+        run, step = named[0].path, Snapshots(named[0]).step_named(named[1])
     folder = _run(run)
     if status is not None and status not in list(Status):
         raise unknown_name("status", status, Status)

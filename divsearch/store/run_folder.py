@@ -80,9 +80,9 @@ class RunFolder:
     path: Path
 
     @staticmethod
-    def all() -> list["RunFolder"]:
+    def all(root: Path | None = None) -> list["RunFolder"]:
         """Those under `runs/`, the most recently trained first."""
-        runs = (RunFolder(path) for path in (home() / "runs").glob("[!.]*"))
+        runs = (RunFolder(path) for path in ((root or home()) / "runs").glob("[!.]*"))
         found = [run for run in runs if run.exists()]
         return sorted(found, key=lambda run: run.metrics.stat().st_mtime_ns, reverse=True)
 

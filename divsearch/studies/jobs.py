@@ -20,6 +20,7 @@ from filelock import FileLock
 
 from divsearch.core.console import Progress, showing, warn
 from divsearch.core.errors import DivsearchError, UsageError, as_fault
+from divsearch.store.atomic import write_whole
 from divsearch.store.run_folder import RunFolder
 from divsearch.training.metrics import figures
 
@@ -110,6 +111,9 @@ class Job:
             errors = [line.removeprefix("Error: ") for line in lines if line.startswith("Error: ")]
             is_killed = status < 0 or not lines
             self.failure = f"it ended with status {status}." if is_killed else (errors or lines)[-1]
+            if not errors and lines:  # A fault that we cannot explain needs its traceback.
+                write_whole(log := self._lock.with_suffix(".log"), "\n".join(lines))
+                self.failure += f" (see {log})"
         elif not self._run:
             self.progress.update(self._steps)
         self.stop()

@@ -92,6 +92,7 @@ def sweep(
     seeded: Sequence[str] = (),
     jobs: int | None = None,
     metrics: str | Sequence[str] | None = None,
+    engine: str | None = None,
     data: Place | None = None,
     model: Place | None = None,
     backend: str | None = None,
@@ -138,7 +139,9 @@ def sweep(
     }
     training |= {"gpus": gpus, "nodes": nodes, "ray_address": ray_address}
     settings = merge(as_tree(given(**{"eval.metrics": metrics})), as_tree(options))
-    runs = _plan_runs(axes, training, common, settings, Path(out) if out else home())
+    runs = _plan_runs(
+        axes, training, common | {"engine": engine}, settings, Path(out) if out else home()
+    )
     name = f"{runs[0].config.task['name']}-{content_hash([str(run.folder) for run in runs])[:8]}"
     folder = Path(out) if out else home() / "sweeps" / name
     cells = [*_plan_untrained(runs, folder), *runs]
@@ -195,18 +198,24 @@ def _plan_runs(
         return not key.startswith("method.") or key.split(".")[1] in options[method]
 
     for key in axes.vary:
+        if key in ("method", "seed"):
+            raise UsageError(f"--vary does not take {key}.", f"Repeat --{key}.")
         if key in flatten(settings) or training.get(key) is not None:
             raise UsageError(f"{key} is both varied and set.", "Do one or the other.")
+    fixed = section(settings, "method")
+    for key in (*axes.vary, *(f"method.{key}" for key in fixed)):
         if not any(applies(key, method) for method in axes.methods):
             raise UsageError(f"None of these methods takes {key}.", "See `divsearch plugins list`.")
     cells: dict[Path, Cell] = {}
     for method in axes.methods:
         keys = [key for key in axes.vary if applies(key, method)]
+        taken = {key: value for key, value in fixed.items() if key in options[method]}
+        shared = settings | {"method": taken} if fixed else settings
         for *values, seed in itertools.product(*(axes.vary[key] for key in keys), axes.seeds):
             varied = dict(zip(keys, values, strict=True))
             flags = {key: str(varied[key]) for key in FLAGS if key in varied}
             own = {key: varied[key] for key in keys if key not in FLAGS}
-            tree = merge(as_tree(dict.fromkeys(axes.seeded, seed)), settings, as_tree(own))
+            tree = merge(as_tree(dict.fromkeys(axes.seeded, seed)), shared, as_tree(own))
             title = " ".join(
                 [method, *(as_setting(*pair) for pair in varied.items()), f"seed {seed}"]
             )
@@ -236,6 +245,10 @@ def _plan_run(title: str, training: Tree, evaluating: Tree, tree: Tree, root: Pa
         raise UsageError(f"{title}: {error.cause}", error.fix) from error
     config = RunConfig.model_validate(planned["config"])
     run = RunFolder(root / "runs" / Path(planned["path"]).name)
+    if not run.exists():  # The first release gave the same experiment another hash.
+        stem = run.path.name.rpartition("-")[0]
+        akin = (own for own in RunFolder.all(root) if own.path.name.startswith(f"{stem}-"))
+        run = next((own for own in akin if not differences(own.config(), config)), run)
     if run.exists() and (changed := differences(run.config(), config)):
         key, (old, new) = next(iter(changed.items()))
         raise UsageError(
@@ -270,9 +283,8 @@ def _plan_untrained(runs: Sequence[Cell], folder: Path) -> list[Cell]:
 def _evaluation_hash(config: RunConfig, evaluating: Mapping[str, Any]) -> str:
     test = [crc32(file) for file in Path(evaluating["data"]).glob("test.parquet")]
     asked = json.loads(json.dumps(evaluating["options"], default=str))
-    return content_hash(
-        [asked, config.eval, config.plugins, config.data.hash, test, evaluating["seed"]]
-    )[:8]
+    own = [evaluating["seed"], evaluating["engine"]]
+    return content_hash([asked, config.eval, config.plugins, config.data.hash, test, *own])[:8]
 
 
 def _slots(config: RunConfig, jobs: int | None, gpus_each: int | None) -> list[Slot]:

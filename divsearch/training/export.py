@@ -59,6 +59,11 @@ def export(
         from divsearch.models.source import ModelSource, save_model
 
         source = ModelSource.open(location, trust_code=trust_code)
+        if adapter and isinstance(source, CheckpointSource) and source.base.make:
+            raise UsageError(
+                f"{folder.path} began from {source.base.name}, which PEFT cannot load as a base.",
+                "Export the whole model, without --adapter.",
+            )
         # PEFT keeps adapters in float32, whatever the base is in.
         precision = precision or ("float32" if adapter else _first_precision(config, trust_code))
         record = ExportRecord(
@@ -72,8 +77,7 @@ def export(
             if adapter:
                 assert isinstance(source, CheckpointSource)
                 adapted = source.adapted().to(getattr(torch, precision))
-                base = source.base.locate() if source.base.make else base_of(folder)
-                adapted.peft_config["default"].base_model_name_or_path = base
+                adapted.peft_config["default"].base_model_name_or_path = base_of(folder)
                 adapted.save_pretrained(temporary, save_embedding_layers=False)
                 source.chat.tokenizer.save_pretrained(temporary)
             else:

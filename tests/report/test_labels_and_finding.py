@@ -18,9 +18,9 @@ from divsearch.store.run_folder import RunConfig
         ([("grpo", {}), ("vpo", {"options": {"method.alpha": 3}})], ["grpo", "vpo"]),
         (
             [("vpo", {}), ("vpo", {"options": {"method.sampler": "dirichlet"}})],
-            ["vpo", "vpo, sampler=dirichlet"],
+            ["vpo, sampler=sobol", "vpo, sampler=dirichlet"],
         ),
-        ([("grpo", {}), ("grpo", {"loss": "gspo"})], ["grpo", "grpo, loss=gspo"]),
+        ([("grpo", {}), ("grpo", {"loss": "gspo"})], ["grpo, loss=ppo", "grpo, loss=gspo"]),
         ([("grpo", {"steps": 2}), ("vpo", {"steps": 3})], ["grpo, steps=2", "vpo, steps=3"]),
         (
             [("grpo", {"label": "Ours"}), ("grpo", {"options": {"train.kl": 0}})],

@@ -20,7 +20,8 @@ from divsearch.studies.sweep import Cell
 from tests.support.fixtures import BRIEF_STEPS, sets
 from tests.support.runs import history, weights
 
-OPTIONS = BRIEF_STEPS | {"train.lr": 1e-2, "train.format_steps": 0, "eval.k": "1,3"}
+TRAINING = BRIEF_STEPS | {"train.lr": 1e-2, "train.format_steps": 0}
+OPTIONS = TRAINING | {"eval.k": "1,3"}
 
 
 @pytest.fixture
@@ -51,12 +52,14 @@ def test_a_sweep_pools_seeds_labels_rows_and_then_does_only_what_is_missing(
     flags = ("--method=grpo,vpo", "--seed=0", "--seed=1", "--vary=method.alpha=0.3,1", "--out=s")
     found = json.loads(cli(*command, *flags, "--json").stdout)
     rows = {run["label"]: run["seeds"] for run in found["comparison"]["runs"]}
-    assert rows == {"llama": 1, "grpo": 2, "vpo, alpha=0.3": 2, "vpo": 2}
+    assert rows == {"llama": 1, "grpo": 2, "vpo, alpha=0.3": 2, "vpo, alpha=1.0": 2}
     assert len(in_this_process) == 7 and {run["state"] for run in found["runs"]} == {"done"}
     table = Path("s/table.md").read_text().splitlines()
     assert table[2].startswith("| run | best@1 | best@3") and table[6].startswith(
         "| vpo, alpha=0.3 |"
     )
+    assert "| difference | 95% interval | tokens |" in "".join(table)
+    assert len(divsearch.runs("s")) == 6
     assert Path("s/figures/best-at-k-by-answers.svg").exists() and Path(found["report"]).exists()
 
     in_this_process.clear()
@@ -78,6 +81,16 @@ def test_one_failure_does_not_stop_the_rest(cli, command, in_this_process, monke
     monkeypatch.setattr(Cell, "carry_out", failing)
     assert "vpo seed 0: The GPU fell" in cli(*command, "--out=s", status=1).stderr
     assert "grpo" in (table := Path("s/table.csv").read_text()) and "vpo" not in table
+
+
+def test_a_run_is_found_by_its_settings_whatever_its_hash(cli, command):
+    def planned(*flags):
+        return json.loads(cli(*command, *flags, "--dry-run", "--json").stdout)["runs"]
+
+    older = "runs/letters-grpo-s0-00000000"
+    cli("train", *command[1:4], "--method=grpo", *sets(TRAINING), f"--out={older}")
+    assert [run["state"] for run in planned("--set=method.alpha=2")] == ["begun", "new"]
+    assert planned()[0]["path"] == older != planned("--set=train.kl=0.5")[0]["path"]
 
 
 def test_a_dry_run_lists_a_recipes_runs_and_writes_nothing(cli, command):
@@ -102,6 +115,9 @@ def test_a_dry_run_lists_a_recipes_runs_and_writes_nothing(cli, command):
         (["--vary=train.kl=0", "--vary=train.kl=1"], "varied twice"),
         (["--seed=1", "--seed=1"], "one experiment"),
         (["--metric=bset@3"], "Did you mean 'best'"),
+        (["--vary=seed=1,2"], "Repeat --seed"),
+        (["--set=method.nope=1"], "None of these methods"),
+        (["--engine=vlm"], "Did you mean 'vllm'"),
         (["--jobs=0"], "--jobs cannot be 0"),
         (["--out=."], "table.md already exists"),
     ],

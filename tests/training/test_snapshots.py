@@ -146,3 +146,15 @@ def test_peft_loads_an_exported_adapter(train, cli, name):
 def test_a_run_of_all_weights_has_no_adapter(train, cli):
     train(options=KEEPING, steps=1, out="run")
     assert "has no adapter" in cli("export", "run", "--adapter", "--out=e", status=2).stderr
+
+
+def test_an_adapter_never_names_a_base_in_the_cache(train, cli):
+    train(steps=2, out="first", options={"train.snapshot_every": 1})
+    train(steps=1, out="run", model="first@1", options={"train.lora_rank": 2})
+    assert "cannot load as a base" in cli("export", "run", "--adapter", "--out=e", status=2).stderr
+
+
+def test_a_step_of_no_run_is_not_sought_on_the_hub(cli, letters):
+    assert (
+        "runs/nope is not a run" in cli("eval", "runs/nope@2", "--data", letters, status=2).stderr
+    )
