@@ -12,7 +12,7 @@ def train(
         str | None,
         Option(
             metavar="NAME",
-            help="grpo, vpo, mupo, multi-rlvr, max-at-k, maxrl, gdpo, random-w, "
+            help="grpo, vpo, group-vpo, mupo, multi-rlvr, max-at-k, maxrl, gdpo, random-w, "
             "goal-conditioned, or a plugin's estimator. With --model, vpo by default.",
         ),
     ] = None,

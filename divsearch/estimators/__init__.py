@@ -4,6 +4,7 @@ from divsearch.core.estimator import Estimator
 from divsearch.core.plugin import hookimpl
 from divsearch.estimators.gdpo import GDPO
 from divsearch.estimators.goal_conditioned import GoalConditioned
+from divsearch.estimators.group_vpo import GroupVPO
 from divsearch.estimators.grpo import GRPO
 from divsearch.estimators.max_at_k import MaxAtK
 from divsearch.estimators.maxrl import MaxRL
@@ -15,4 +16,4 @@ from divsearch.estimators.vpo import VPO
 
 @hookimpl
 def divsearch_estimators() -> list[type[Estimator]]:
-    return [GRPO, VPO, MUPO, MultiRLVR, MaxAtK, MaxRL, GDPO, RandomW, GoalConditioned]
+    return [GRPO, VPO, GroupVPO, MUPO, MultiRLVR, MaxAtK, MaxRL, GDPO, RandomW, GoalConditioned]

@@ -44,7 +44,7 @@ class ZScored(Estimator):
         )
 
 
-class DrawnWeights(ZScored):
+class DrawnWeights(Estimator):
     """w ~ Dirichlet(α). Centring multiplies α by d·w*/Σw*, which leaves its total as it was."""
 
     alpha: float | tuple[float, ...] = 1.0

@@ -8,10 +8,10 @@ from divsearch.core.group import Group
 from divsearch.core.plugin import plugin_option
 from divsearch.core.problem import Problem
 from divsearch.core.weight_sampler import WeightSampler
-from divsearch.estimators.base import DrawnWeights
+from divsearch.estimators.base import DrawnWeights, ZScored
 
 
-class RandomW(DrawnWeights):
+class RandomW(DrawnWeights, ZScored):
     """VPO's random weights without its set: one answer, judged under one hidden weighting.
 
     A = z-score of w·r, where the group shares one w ~ Dirichlet(α). With d = 1 this is GRPO. The

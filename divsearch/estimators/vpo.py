@@ -6,10 +6,10 @@ from pydantic import PositiveInt
 from divsearch.core.arrays import Floats
 from divsearch.core.estimator import Estimate, Step
 from divsearch.core.group import Group
-from divsearch.estimators.base import DrawnWeights
+from divsearch.estimators.base import DrawnWeights, ZScored
 
 
-class VPO(DrawnWeights):
+class VPO(DrawnWeights, ZScored):
     """Vector policy optimisation: m answers, judged as a set under random weightings.
 
     R = mean over K weight vectors w ~ Dirichlet(α) of max_i w·r_i, and A = z-score of R. A group

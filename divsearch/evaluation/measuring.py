@@ -211,7 +211,7 @@ def verdict(pools: Sequence[Pool], measured: Mapping[str, Measured]) -> dict[str
         return saying(
             "no",
             "No trade-offs: the reward has one component, so VPO has nothing to weigh.",
-            "Give it more, or use a method that needs none, such as mupo or max-at-k.",
+            "Give it more, or use a method that needs none, such as group-vpo or mupo.",
         )
     telling = sum(pool.parsed_GM.sum() > 1 and pool.rewards_GMD.any() for pool in pools)
     gain = measured["trade-off"].figures["value"]
@@ -234,5 +234,5 @@ def verdict(pools: Sequence[Pool], measured: Mapping[str, Measured]) -> dict[str
     caveat = "A model that RL has collapsed hides them, and a stronger one may find more."
     if gain >= NO_GAIN:
         return saying("weak", "The trade-offs are weak: expect little from VPO.", evidence, caveat)
-    opening = "No real trade-offs: VPO would have nothing to add to max-at-k."
+    opening = "No real trade-offs: VPO has nothing to weigh, so prefer group-vpo."
     return saying("no", opening, evidence, caveat)

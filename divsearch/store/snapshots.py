@@ -55,7 +55,7 @@ class Snapshots:
             raise UsageError(f"{self.run.path}@{tag} {cause}.", "Give a step's number, or best.")
         if (step := best_step(self.run.history(), self.run.config().train)) is None:
             raise UsageError(
-                f"{self.run.path} has not been validated, so it has no best step.",
+                f"{self.run.path} has no score on validation, so it has no best step.",
                 "Train with a train.validate_every of at most the run's length.",
             )
         return step

@@ -16,6 +16,7 @@ METHODS = [
     *({"name": estimator.name} for estimator in divsearch_estimators()),
     {"name": "vpo", "answers": 1, "sampler": "sobol-seq"},
     {"name": "vpo", "alpha": 0.5, "centred": True, "k": 20},
+    {"name": "group-vpo", "k": 1, "sampler": "dirichlet"},
     {"name": "multi-rlvr", "set_reward": "component-max"},
     {"name": "multi-rlvr", "set_reward": "subsets"},
     {"name": "mupo", "adaptive_k": True, "group_blend": 0.5, "min_deviation": 0.1, "reading": "A"},

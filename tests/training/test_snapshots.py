@@ -60,7 +60,7 @@ def test_steps_are_evaluated_and_compared_under_their_own_names(train, cli):
     assert rows("run", "run@2") == {"grpo": values[2], "grpo@2": values[0]}
     assert "run@3 has not been evaluated" in cli("compare", "run@3", status=2).stderr
     assert "only for 2, 3, 4, 5" in cli("eval", "run@1", status=2).stderr
-    assert "has not been validated" in cli("eval", "run@best", status=2).stderr
+    assert "has no score on validation" in cli("eval", "run@best", status=2).stderr
     assert "several models" in cli("export", "run@all", "--out=e", status=2).stderr
 
 

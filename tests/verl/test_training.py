@@ -101,6 +101,7 @@ def test_two_ranks_train_on_what_a_plugin_estimator_gives(cli, letters, tiny_lla
         "train.max_failed_share": 0.9,
         "train.micro_batch_tokens": 200,
         "train.validate_every": 2,
+        "train.snapshot_every": 2,
         "task.fail_one_in": 12,
     }
     shared = ("--method=probe", "--plugin", PROBE, "--data", letters, "--model", tiny_llama)
@@ -111,11 +112,6 @@ def test_two_ranks_train_on_what_a_plugin_estimator_gives(cli, letters, tiny_lla
         "verl.actor_rollout_ref.model.external_lib": "spy",
     }
     on_verl(*shared, *sets(only_verl), "--out=verl", SPY_FOLDER=str(Path.cwd())).finish()
-
-    cli("export", "verl@4", "--out=last")  # Each rank holds only a shard.
-    weights = [load_file(f"{folder}/model.safetensors") for folder in ("last", "verl/model")]
-    torch.testing.assert_close(*weights, atol=0, rtol=0)
-    cli("eval", "verl@best", "--metric=best@2", "--limit=2")
 
     ranks = [json_lines(f"rank-{rank}.jsonl") for rank in (0, 1)]
     rows = [row for rank in ranks for row in rank if row["advantages"]]
@@ -137,6 +133,14 @@ def test_two_ranks_train_on_what_a_plugin_estimator_gives(cli, letters, tiny_lla
     cli("train", *shared, "--backend=local", "--out=local")
     assert_same_history("verl", "local")
     assert any(line["failed"] for line in history("verl"))
+
+    for run in ("verl", "local"):  # Each of veRL's ranks holds only a shard.
+        cli("export", f"{run}@2", f"--out={run}-2")
+    found, expected, last = (
+        load_file(f"{folder}/model.safetensors") for folder in ("verl-2", "local-2", "local/model")
+    )
+    torch.testing.assert_close(found, expected, atol=2e-4, rtol=0)
+    assert max((found[name] - last[name]).abs().max() for name in last) > 1e-3
 
 
 def is_close(found, expected):

@@ -118,3 +118,21 @@ def test_it_trains_the_starter_on_the_maze(method):
     before, after = (result["metrics"]["best@3"]["value"] for result in results)
     print(method, before, after)
     assert after > before + 0.01
+
+
+@pytest.mark.parametrize("plugin", divsearch_estimators(), ids=lambda plugin: plugin.name)
+def test_which_are_grpo_on_one_right_answer(plugin):
+    """As the README says. GRPO may be with or without its division by the deviation."""
+    groups = [np.arange(8) < right for right in (1, 3)]
+    log_probs = [[-1.0 - rollout] for rollout in range(8)]
+    found = np.concatenate(
+        [
+            advantages(plugin.name, own, parsed=own.astype(str)[:, None], log_probs=log_probs)
+            for own in groups
+        ]
+    )
+    ratios = (
+        found / np.concatenate([advantages("grpo", own, deviation=deviation) for own in groups])
+        for deviation in ("sample", "none")
+    )
+    assert any(np.allclose(own, own[0], rtol=1e-3) for own in ratios) == (plugin.name == "darling")
