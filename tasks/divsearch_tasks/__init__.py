@@ -9,5 +9,5 @@ from divsearch_tasks.maze.task import HardMazeTask, MazeTask
 @hookimpl
 def divsearch_tasks() -> list[type[Task]]:
     families = (code, maths, multihop, qa, reward_model, toolrl, vision)
-    generated = [MazeTask, HardMazeTask, CountdownTask]
+    generated: list[type[Task]] = [MazeTask, HardMazeTask, CountdownTask]
     return [*generated, *(task for family in families for task in family.TASKS)]

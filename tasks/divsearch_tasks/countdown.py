@@ -10,7 +10,7 @@ from pydantic import Field, PositiveInt
 from divsearch import Problem, Prompting, Rewards, Split, Task, UsageError
 from divsearch_tasks.grading.arithmetic import evaluate
 
-SPLIT_OF_TENTH: tuple[Split, ...] = ("test", "validation", *["train"] * 8)
+SPLIT_OF_TENTH = ("test", "validation", *["train"] * 8)
 DRAWS_PER_PUZZLE = 200
 LONGEST_EXPRESSION = 200
 
