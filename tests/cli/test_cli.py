@@ -95,7 +95,7 @@ def test_a_terminal_gets_a_live_display(cli, mazes, monkeypatch):
         ("preprocess maze --holdout 20", "--holdout cannot be 20", "between 0 and 1"),
         ("train --method vpo", "no prepared data", "divsearch preprocess"),
         ("train --method vpo --data nowhere", "no prepared data at nowhere", "--data"),
-        ("train DATA", "No method", "grpo, vpo, mupo"),
+        ("train DATA", "No method", "grpo, vpo, group-vpo"),
         ("train --resume", "no run to resume", "--method"),
         ("train DATA --method vop", "Unknown method 'vop'", "Did you mean 'vpo'"),
         ("train DATA --method vpo --set train.lrr=1", "train.lrr", "Did you mean 'train.lr'"),

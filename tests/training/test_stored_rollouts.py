@@ -83,7 +83,7 @@ def test_runs_lists_each_state_and_what_sets_a_run_apart(train, cli, monkeypatch
         path: [run[key] for key in ("state", "step", "label", "settings")]
         for path, run in listed.items()
     } == {
-        first: ["finished", 2, "mine", {}],
+        first: ["finished", 2, "mine", {"method.alpha": 1.0}],
         "runs/other": ["stopped", 1, None, {"method.alpha": 0.3}],
     }
     assert listed[first]["reward"] == history(first)[-1]["reward"]
