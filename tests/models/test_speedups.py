@@ -88,7 +88,9 @@ def test_no_step_of_a_run_repeats_the_samplers_forward_pass(
             found = assess(policy, *arguments, **keywords)
         if torch.is_grad_enabled():
             heads = 2 * len(found[0]) * 32 * VOCABULARY
-            extra.append(counter.get_total_flops() - heads)
+            products = counter.get_flop_counts()["Global"]
+            products.pop(torch.ops.aten.bmm, None)  # Rotary positions, in older transformers.
+            extra.append(sum(products.values()) - heads)
         return found
 
     monkeypatch.setattr(Policy, "assess", counted)

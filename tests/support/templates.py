@@ -3,6 +3,7 @@
 from importlib.util import find_spec
 from pathlib import Path
 
+import pytest
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
@@ -35,7 +36,8 @@ def templated_tokenizer(name, *more_special):
     tokenizer = PreTrainedTokenizerFast(
         tokenizer_object=raw, eos_token=SPECIAL[name][0], bos_token="<bos>", pad_token="<pad>"
     )
-    path = Path(find_spec("trl").origin).with_name("chat_templates") / f"{name}.jinja"
+    trl = find_spec("trl") or pytest.skip("needs TRL, which carries the templates")
+    path = Path(trl.origin).with_name("chat_templates") / f"{name}.jinja"
     tokenizer.chat_template = path.read_text(encoding="utf-8")
     return tokenizer
 
