@@ -31,7 +31,7 @@ EQUAL_ROLLOUTS = {
     "starter": Arm(None),
     "grpo": Arm("grpo", WATCHED),
     "grpo-early": Arm("grpo", WATCHED, stops_early=True),
-    **{method: Arm(method) for method in (*THREE_ANSWERS, *ONE_ANSWER[1:])},
+    **{method: Arm(method) for method in (*THREE_ANSWERS, "group-vpo", *ONE_ANSWER[1:])},
 }
 # A rollout of three answers costs three of one.
 EQUAL_TOKENS = {f"{m}-short": Arm(m, {"train.steps": STEPS // 3}) for m in THREE_ANSWERS}

@@ -8,14 +8,14 @@ warmup:
   group_size: 4
   lr: 2.0e-4
 train:
-  steps: 110
+  steps: 54
   batch_size: 8
   group_size: 16
-  lr: 1.0e-5
+  lr: 2.0e-5
   lr_schedule: cosine
   kl: 0.0
-  validate_every: 22
-  validate_problems: 40
+  validate_every: 18
+  validate_problems: 30
   validate_k: 16
 sampling:
   max_tokens: 14
@@ -27,7 +27,7 @@ methods:
   group-vpo:
     method: {k: 8}
   vpo:
-    train: {steps: 37, validate_every: 8}
+    train: {steps: 18, validate_every: 6}
     sampling: {max_tokens: 42}
 eval:
   metrics: [pass@k]

@@ -64,7 +64,7 @@ def leads() -> str:
         for name in EQUAL_ROLLOUTS
         if name != "grpo"
     ]
-    for name in ("vpo", "mupo"):
+    for name in ("vpo", "group-vpo", "mupo"):
         early = _leads(Stored.of(name, SEEDS), Stored.of("grpo-early", SEEDS))
         rows.append([f"`{name}`, less `grpo-early`", *early])
     return _table(["Less `grpo`", *COMPARED], rows)

@@ -71,9 +71,14 @@ def main() -> None:
     os.chdir(FOLDER)
     os.environ["DIVSEARCH_HOME"] = "."
     for arms in sweeps.values():
-        wanted = [name for name in arms if name in (arguments.arms or ARMS)]
-        if any(not place(name, seed).exists() for name in wanted for seed in arms[name].seeds):
-            run(arms, arguments.jobs)
+        missing = {
+            name: arm
+            for name, arm in arms.items()
+            if name in (arguments.arms or ARMS)
+            and not all(place(name, seed).exists() for seed in arm.seeds)
+        }
+        if missing:  # A sweep needs a method, even to evaluate the untrained model.
+            run(missing if any(arm.method for arm in missing.values()) else arms, arguments.jobs)
 
 
 if __name__ == "__main__":
