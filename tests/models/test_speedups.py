@@ -12,9 +12,8 @@ import divsearch
 from divsearch.core.sampling import Sampling
 from divsearch.engines.local.replies import Replies
 from divsearch.engines.local.sampler import Sampler, generate_sharing
-from divsearch.models import head
+from divsearch.models import head, memory
 from divsearch.models import matmul as packed_weights
-from divsearch.models import policy as memory
 from divsearch.models.chat import Chat
 from divsearch.models.devices import Placement
 from divsearch.models.policy import Policy

@@ -17,7 +17,8 @@ from divsearch.core.rollout import Rollout
 from divsearch.core.sampling import Sampling
 from divsearch.engines.local.replies import Replies
 from divsearch.models.chat import Chat
-from divsearch.models.policy import Memory, Policy
+from divsearch.models.memory import Memory
+from divsearch.models.policy import Policy
 from divsearch.models.shared_prompt.activations import ActivationCache
 from divsearch.models.shared_prompt.decoder import GraphedDecoder, SharedDecoder
 from divsearch.models.vision.prompts import ImageInputs

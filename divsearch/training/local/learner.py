@@ -15,7 +15,7 @@ from divsearch.core.arrays import Floats, Ints
 from divsearch.core.console import say
 from divsearch.core.estimator import LossAverage, Step
 from divsearch.core.rollout import Rollout
-from divsearch.models.policy import FEWEST_TOKENS
+from divsearch.models.memory import FEWEST_TOKENS
 from divsearch.models.token_groups import TokenGroup, micro_batches
 from divsearch.training.batches import Update
 from divsearch.training.local.actor import Actor

@@ -15,7 +15,8 @@ from divsearch.core.errors import as_fault
 from divsearch.core.estimator import Step
 from divsearch.engines.local.engine import LocalEngine
 from divsearch.models.devices import cpu_threads
-from divsearch.models.policy import Memory, Policy
+from divsearch.models.memory import Memory
+from divsearch.models.policy import Policy
 from divsearch.models.shared_prompt.activations import ActivationCache
 from divsearch.models.source import ModelSource
 from divsearch.models.supervised import Imitation
