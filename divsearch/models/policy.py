@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from divsearch.models.devices import Placement
-from divsearch.models.head import bypassed, score_tokens, separable_head
+from divsearch.models.head import Head, score_tokens, separable_head
 from divsearch.models.matmul import PackedWeights
 from divsearch.models.shared_prompt.forward import (
     enable_sharing,
+    keep_softcap,
     plain_reply_logits,
     shared_reply_logits,
 )
@@ -27,7 +29,7 @@ class Policy:
     placement: Placement
     plain_reason: str | None
     """Why each reply computes its own copy of the prompt, if it does."""
-    head: torch.nn.Linear | None
+    head: Head | None
     """The last layer, if it can be applied to a few tokens at a time."""
     packed: PackedWeights | None
 
@@ -35,6 +37,11 @@ class Policy:
     def of(model: Any, placement: Placement, *, share_prompt: bool = True) -> "Policy":
         # Always in evaluation mode: dropout would make the sampler and the trainer disagree.
         model = model.to(placement.device).eval()
+        keep_softcap(model)
+        if (
+            placement.device.type == "cuda"
+        ):  # cuDNN plans for each new shape, and ours keep changing.
+            torch.backends.cuda.enable_cudnn_sdp(False)
         head = separable_head(model)
         reason = enable_sharing(model) if share_prompt else "engine.share_prompt is off"
         packed = PackedWeights(model) if placement.is_plain_cpu else None
@@ -45,7 +52,7 @@ class Policy:
         return self.plain_reason is None
 
     def log_probs(self, groups: Sequence[TokenGroup], temperature: float = 1.0) -> Tensor:
-        """Of every reply's tokens, in order, as one float32 vector."""
+        """Of every reply's scored tokens, in order, as one float32 vector."""
         return self.assess(groups, temperature, entropy=False)[0]
 
     def assess(
@@ -55,18 +62,19 @@ class Policy:
         device = self.placement.device
         reply_logits = shared_reply_logits if self.shares_prompt else plain_reply_logits
         replies = (reply for group in groups for reply in group.replies)
-        targets_T = torch.tensor(list(chain.from_iterable(replies)), device=device)
+        scored_T = np.concatenate([group.scored_T for group in groups])
+        targets_T = np.array(list(chain.from_iterable(replies)))[scored_T]
         with self.placement.autocast():
-            with bypassed(self.head) if self.head else nullcontext():
-                states_TH = reply_logits(self.model, self._readable(groups), device)
-            return score_tokens(self.head, states_TH, targets_T, temperature, entropy)
+            with self.head.bypassed() if self.head else nullcontext():
+                states_UH, rows_T = reply_logits(self.model, self._readable(groups), device)
+            return score_tokens(self.head, states_UH, rows_T, targets_T, temperature, entropy)
 
     def _readable(self, groups: Sequence[TokenGroup]) -> Sequence[TokenGroup]:
         """No engine of ours writes an image's placeholder, but a demonstration might."""
         if not (placeholders := placeholder_ids(self.model.config)):
             return groups
         return [
-            TokenGroup(g.prompt, [[0 if t in placeholders else t for t in r] for r in g.replies])
+            replace(g, replies=[[0 if t in placeholders else t for t in r] for r in g.replies])
             for g in groups
         ]
 

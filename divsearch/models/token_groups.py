@@ -3,11 +3,37 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from divsearch.core.arrays import Bools
+
+
+class Continued(list[int]):
+    """The prompt of an episode's later turn."""
+
+    def __init__(self, opening: Sequence[int], known: Sequence[int], new: Sequence[int]) -> None:
+        """After the first turn's prompt come the tokens up to the last turn's end, and the rest."""
+        super().__init__([*opening, *known, *new])
+        self.opening, self.known = opening, tuple(known)
+
 
 @dataclass(frozen=True)
 class TokenGroup:
     prompt: Sequence[int]
     replies: Sequence[Sequence[int]]
+    masks: Sequence[Bools] | None = None
+    """Which of each reply's tokens to score, if not all."""
+
+    @property
+    def scored_T(self) -> Bools:
+        if self.masks is None:
+            return np.ones(sum(map(len, self.replies)), dtype=bool)
+        return np.concatenate(self.masks)
+
+    def part(self, start: int, end: int | None = None) -> "TokenGroup":
+        return TokenGroup(
+            self.prompt, self.replies[start:end], self.masks and self.masks[start:end]
+        )
 
 
 def micro_batches(
@@ -27,15 +53,13 @@ def micro_batches(
         if batch and used + whole > min(budget, enough or budget):
             yield batch
             batch, used = [], 0
-        piece: list[Sequence[int]] = []
-        used += prompt_cost
-        for reply in group.replies:
-            if piece and used + len(reply) + reply_extra > max(budget, 1.5 * prompt_cost):
-                yield [TokenGroup(group.prompt, piece)]
-                piece, used = [], prompt_cost
-            piece.append(reply)
+        start, used = 0, used + prompt_cost
+        for index, reply in enumerate(group.replies):
+            if index > start and used + len(reply) + reply_extra > max(budget, 1.5 * prompt_cost):
+                yield [group.part(start, index)]
+                start, used = index, prompt_cost
             used += len(reply) + reply_extra
-        if piece:
-            batch.append(TokenGroup(group.prompt, piece))
+        if group.replies:
+            batch.append(group.part(start))
     if batch:
         yield batch

@@ -1,4 +1,5 @@
 import math
+import random
 from collections import Counter
 
 import numpy as np
@@ -14,12 +15,14 @@ from divsearch.engines.local.sampler import Sampler
 from divsearch.models.chat import Chat
 from divsearch.models.devices import Placement
 from divsearch.models.policy import Policy
+from divsearch.models.shared_prompt import decoder
 from divsearch.models.source import ModelSource
-from divsearch.models.token_groups import TokenGroup
+from divsearch.models.token_groups import Continued, TokenGroup
 from tests.support.tiny_models import (
     ACCELERATORS,
     CPU,
     END,
+    FAMILIES,
     byte_tokenizer,
     constant_logits_model,
     stock_log_probs,
@@ -60,7 +63,7 @@ def tokens_of(groups):
         ("qwen2", True, {}),
         ("qwen3", True, {}),
         ("gpt2", True, {}),
-        ("mistral", True, {"sliding_window": 8}),
+        *((family, True, {}) for family in FAMILIES),
         ("lfm2", True, {"layer_types": ["conv", "full_attention"]}),
     ],
 )
@@ -91,7 +94,53 @@ def test_the_prompt_passes_through_the_model_once_and_finished_replies_leave():
         lambda _, x: seen.append(x[0].numel())
     )
     (group,) = generate(policy, ["x" * 49], samples=8)
-    assert sum(seen) == 50 + sum(len(completion.tokens) - 1 for completion in group)
+    assert sum(seen) == 50 + len({c.tokens[:n] for c in group for n in range(1, len(c.tokens))})
+
+
+def test_replies_that_begin_alike_are_computed_once():
+    policy, seen = constant({A: 0, B: 0, END: -1}), []
+    policy.model.model.embed_tokens.register_forward_pre_hook(
+        lambda _, x: seen.append(x[0].numel())
+    )
+    groups = tokens_of(generate(policy, ["same x", "same y"], samples=30))
+    openings = [{t[:end] for t in group for end in range(1, len(t))} for group in groups]
+    assert sum(seen) == len("same ") + 2 * len("x\n") + sum(map(len, openings))
+
+
+def test_new_replies_begin_before_the_longest_have_ended():
+    policy, seen = constant({A: 0, B: 0, END: -1}), []
+    policy.model.model.embed_tokens.register_forward_pre_hook(lambda *_: seen.append(1))
+    prompts = ["x" * length for length in range(1, 13)]
+    groups = tokens_of(generate(policy, prompts, samples=8, max_tokens=60, batch_tokens=1100))
+    one_pair_at_a_time = sum(max(map(len, a + b)) for a, b in zip(*[iter(groups)] * 2, strict=True))
+    assert len(seen) < 0.8 * one_pair_at_a_time
+    assert groups == tokens_of(generate(policy, prompts, samples=8, max_tokens=60))
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gemma2", "gpt_oss", "qwen3_5_text"])
+@pytest.mark.parametrize("keeps", [True, False])
+def test_a_later_turn_goes_on_from_what_was_read(monkeypatch, architecture, keeps):
+    monkeypatch.setattr(decoder, "MOST_FED", 5)
+    policy, reference, rng = tiny_policy(architecture), tiny_model(architecture), random.Random(0)
+    sampler, sampling, seen = Sampler(policy, CHAT), Sampling(max_tokens=8), []
+    policy.model.model.embed_tokens.register_forward_pre_hook(
+        lambda _, x: seen.append(x[0].numel())
+    )
+    openings = [[30, 31, 32, 33, 34, 35], [40, 41]]
+    groups = sampler.complete(openings, [[0, 1, 2], [3, 4]], sampling, are_turns=keeps)
+    turns = [(each.prompt, (), each.tokens) for group in groups for each in group]
+    for turn in (1, 2):
+        news = [rng.choices(range(50, 99), k=rng.randrange(12)) for _ in turns]
+        prompts = [Continued(o, (*a, *b), n) for (o, a, b), n in zip(turns, news, strict=True)]
+        seen.clear()
+        seeds = [[10 * turn + index] for index in range(len(prompts))]
+        replies = [own[0] for own in sampler.complete(prompts, seeds, sampling, are_turns=keeps)]
+        for prompt, reply in zip(prompts, replies, strict=True):
+            expected = stock_log_probs(reference, prompt, reply.tokens).detach()
+            np.testing.assert_allclose(reply.log_probs_T, expected, atol=2e-5)
+        assert (sum(seen) == sum(map(len, news)) + sum(len(r.tokens) for r in replies)) == keeps
+        pairs = zip(prompts, replies, strict=True)
+        turns = [(p.opening, p[len(p.opening) :], r.tokens) for p, r in pairs][1:]
 
 
 def test_replies_depend_on_their_seeds_alone():

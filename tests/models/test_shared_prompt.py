@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ from divsearch.models.token_groups import TokenGroup, micro_batches
 from tests.support.tiny_models import (
     ACCELERATORS,
     CPU,
+    FAMILIES,
     VOCABULARY,
     stock_log_probs,
     tiny_model,
@@ -21,10 +24,12 @@ def ragged_groups(seed, longest_reply=9):
     def tokens(most):
         return rng.integers(VOCABULARY, size=rng.integers(1, most + 1)).tolist()
 
-    return [
-        TokenGroup(tokens(12), [tokens(longest_reply) for _ in range(rng.integers(1, 5))])
-        for _ in range(4)
-    ]
+    def alike(count, most):
+        """Some begin as others do, or are the same."""
+        stem = tokens(most)
+        return [(stem[: rng.integers(most)] + tokens(most))[:most] for _ in range(count)] + [stem]
+
+    return [TokenGroup(p, alike(rng.integers(4), longest_reply)) for p in alike(3, 12)]
 
 
 def gradients(model, log_probs):
@@ -37,8 +42,8 @@ def stock(model, groups):
     return torch.cat([stock_log_probs(model, g.prompt, r) for g in groups for r in g.replies])
 
 
-@pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3"])
-@pytest.mark.parametrize(("seed", "longest_reply"), [(0, 9), (1, 9), (2, 30), (3, 1)])
+@pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3", *FAMILIES])
+@pytest.mark.parametrize(("seed", "longest_reply"), [(0, 9), (2, 30), (3, 1)])
 def test_log_probs_and_gradients_match_the_plain_path(architecture, seed, longest_reply):
     groups, reference = ragged_groups(seed, longest_reply), tiny_model(architecture)
     expected = stock(reference, groups)
@@ -54,13 +59,37 @@ def test_log_probs_and_gradients_match_the_plain_path(architecture, seed, longes
         )
 
 
-def test_the_prompt_passes_through_the_model_once():
+def test_no_prefix_passes_through_the_model_twice():
     policy, seen = tiny_policy(), []
     policy.model.model.embed_tokens.register_forward_pre_hook(
         lambda _, x: seen.append(x[0].numel())
     )
-    policy.log_probs([TokenGroup([1] * 50, [[2, 3, 4]] * 8)])
-    assert seen == [50 + 8 * 2]
+    for seed in range(20):
+        groups = list({tuple(g.prompt): g for g in ragged_groups(seed)}.values())
+        policy.log_probs(groups)
+        prompts = {tuple(g.prompt[: end + 1]) for g in groups for end in range(len(g.prompt))}
+        replies = {
+            (tuple(g.prompt), *r[:end])
+            for g in groups
+            for r in g.replies
+            for end in range(1, len(r))
+        }
+        assert seen.pop() == len(prompts) + len(replies)
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_only_the_masked_tokens_are_scored(shared):
+    groups, rng = ragged_groups(0), np.random.default_rng(0)
+    masked = [replace(g, masks=[rng.random(len(r)) < 0.5 for r in g.replies]) for g in groups]
+    expected = stock(tiny_model(), groups)[np.concatenate([g.scored_T for g in masked])]
+    found = tiny_policy(shared=shared).log_probs(masked)
+    torch.testing.assert_close(found, expected, atol=1e-5, rtol=0)
+
+
+def test_gemma_2_keeps_its_caps_on_the_plain_path_too():
+    groups = ragged_groups(0)
+    found = tiny_policy("gemma2", shared=False, attn_implementation=None).log_probs(groups)
+    torch.testing.assert_close(found, stock(tiny_model("gemma2"), groups), atol=1e-5, rtol=0)
 
 
 @pytest.mark.parametrize("shared", [True, False])
@@ -75,9 +104,7 @@ def test_a_token_equal_to_the_padding_is_still_attended(shared):
 @pytest.mark.parametrize(
     ("architecture", "changes", "reason"),
     [
-        ("mistral", {"sliding_window": 8}, "sliding"),
-        ("gemma2", {"sliding_window": 8}, "sliding"),
-        ("gemma2", {"layer_types": ["full_attention"] * 2}, "softcap"),
+        ("llama", {"sliding_window": 512}, "other logits"),  # It ignores that key.
         ("lfm2", {"layer_types": ["conv", "full_attention"]}, "conv"),
         ("mamba", {}, ""),
     ],

@@ -1,5 +1,6 @@
 """Each shortcut gives the plain path's numbers, and is really taken."""
 
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -10,19 +11,16 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import divsearch
 from divsearch.core.sampling import Sampling
-from divsearch.engines.local.replies import Replies
-from divsearch.engines.local.sampler import Sampler, generate_sharing
+from divsearch.engines.local.sampler import Sampler
 from divsearch.models import head, memory
 from divsearch.models import matmul as packed_weights
 from divsearch.models.chat import Chat
 from divsearch.models.devices import Placement
 from divsearch.models.policy import Policy
-from divsearch.models.shared_prompt import decoder as graphed_decoder
-from divsearch.models.shared_prompt import forward as reply_logits
+from divsearch.models.shared_prompt import attention, graphs
 from divsearch.models.shared_prompt.activations import ActivationCache
-from divsearch.models.shared_prompt.decoder import SharedDecoder
 from divsearch.models.source import ModelSource
-from divsearch.models.token_groups import TokenGroup
+from divsearch.models.token_groups import Continued, TokenGroup
 from tests.models.test_shared_prompt import gradients, ragged_groups, stock
 from tests.support.fixtures import BRIEF_STEPS
 from tests.support.runs import history, interrupt_at, weights
@@ -52,8 +50,13 @@ def assert_is_stock(policy, groups, found, architecture="llama"):
     )
 
 
+def heads_operations(groups):
+    pasts = {(*g.prompt, *r[:end]) for g in groups for r in g.replies for end in range(len(r))}
+    return 2 * len(pasts) * 32 * VOCABULARY
+
+
 @pytest.mark.usefixtures("counts_as_large")
-@pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3"])
+@pytest.mark.parametrize("architecture", ["llama", "qwen2", "gemma2", "qwen3_5_text"])
 def test_an_update_reuses_the_samplers_products(architecture):
     policy = tiny_policy(architecture)
     activations = ActivationCache(policy.model, 1 << 24)
@@ -72,7 +75,7 @@ def test_an_update_reuses_the_samplers_products(architecture):
         assert_is_stock(policy, groups[::-1], found, architecture)
     products = counter.get_flop_counts()["Global"]
     assert torch.ops.aten.addmm not in products
-    assert products[torch.ops.aten.mm] == 2 * len(found) * 32 * VOCABULARY  # The head's alone.
+    assert products[torch.ops.aten.mm] == heads_operations(groups)
 
 
 @pytest.mark.usefixtures("counts_as_large")
@@ -86,10 +89,9 @@ def test_no_step_of_a_run_repeats_the_samplers_forward_pass(
         with FlopCounterMode(display=False) as counter:
             found = assess(policy, *arguments, **keywords)
         if torch.is_grad_enabled():
-            heads = 2 * len(found[0]) * 32 * VOCABULARY
             products = counter.get_flop_counts()["Global"]
             products.pop(torch.ops.aten.bmm, None)  # Rotary positions, in older transformers.
-            extra.append(sum(products.values()) - heads)
+            extra.append(sum(products.values()) - heads_operations(arguments[0]))
         return found
 
     monkeypatch.setattr(Policy, "assess", counted)
@@ -128,17 +130,21 @@ def test_a_run_with_every_shortcut_resumes_to_the_same_bytes(letters, tiny_llama
     assert weights("stopped") == weights("whole")
 
 
-def test_the_attention_of_other_devices_is_right_too(monkeypatch):
-    monkeypatch.setattr(reply_logits, "MERGING_DEVICES", ())
-    policy, groups = tiny_policy(), ragged_groups(1)
-    assert_is_stock(policy, groups, policy.log_probs(groups))
+@pytest.mark.parametrize("architecture", ["llama", "gemma2", "gemma3_text", "gpt_oss"])
+def test_the_attention_of_other_devices_is_right_too(monkeypatch, architecture):
+    monkeypatch.setattr(attention, "MERGING_DEVICES", ())
+    monkeypatch.setitem(attention.MOST_SCORES, "cpu", 1)
+    policy, groups = tiny_policy(architecture), ragged_groups(2, 30)
+    assert policy.shares_prompt
+    assert_is_stock(policy, groups, policy.log_probs(groups), architecture)
 
 
 @pytest.mark.parametrize("shared", [True, False])
 def test_logits_are_made_a_few_tokens_at_a_time(monkeypatch, shared):
     monkeypatch.setitem(head.MOST_LOGITS, "cpu", 4 * VOCABULARY)
+    monkeypatch.setattr(head, "FEWEST_ROWS", 1)
     policy, groups, sizes = tiny_policy(shared=shared), ragged_groups(2), []
-    policy.head.register_forward_hook(lambda _, __, output: sizes.append(output.shape))
+    policy.head.linear.register_forward_hook(lambda _, __, output: sizes.append(output.shape))
     assert_is_stock(policy, groups, policy.log_probs(groups))
     assert max(size.numel() for size in sizes if size[-1] == VOCABULARY) == 4 * VOCABULARY
 
@@ -177,9 +183,10 @@ def test_a_pretrained_models_tuned_gradient_is_the_stock_one():
 
 def test_a_head_whose_weights_are_derived_passes_its_gradient_on():
     policy, groups = tiny_policy(), ragged_groups(3)
-    torch.nn.utils.parametrize.register_parametrization(policy.head, "weight", torch.nn.Tanh())
+    linear = policy.head.linear
+    torch.nn.utils.parametrize.register_parametrization(linear, "weight", torch.nn.Tanh())
     policy.log_probs(groups).sum().backward()
-    assert policy.head.parametrizations.weight.original.grad.abs().sum() > 0
+    assert linear.parametrizations.weight.original.grad.abs().sum() > 0
 
 
 def traced(step):
@@ -187,14 +194,15 @@ def traced(step):
     return make_fx(lambda: step())()
 
 
-def decode(device, kind, *more):
-    policy = tiny_policy("qwen3", placement=Placement(torch.device(device), torch.float32))
-    replies = Replies(range(9), Sampling(), 12, CHAT, policy.placement.device)
-    with torch.no_grad():
-        generate_sharing(
-            kind(policy.model, PROMPTS, 3, 12, policy.placement.device, *more), replies
-        )
-    return replies.completions([[]] * 9), getattr(policy.model, "refuses_graphs", False)
+def decode(architecture, device, capture):
+    """Two turns."""
+    policy = tiny_policy(architecture, placement=Placement(torch.device(device), torch.float32))
+    sampler, sampling = Sampler(policy, CHAT, graphs=False, capture=capture), Sampling(max_tokens=7)
+    seeds = [range(0, 3), range(3, 6), range(6, 9)]
+    first = list(chain(*sampler.complete(PROMPTS, seeds, sampling, are_turns=True)))
+    later = [Continued(each.prompt, each.tokens, [60, 61]) for each in first]
+    second = sampler.complete(later, [[9]] * 9, Sampling(max_tokens=3))
+    return [*first, *chain(*second)], getattr(policy.model, "refuses_graphs", False)
 
 
 def refusing(step):
@@ -202,22 +210,27 @@ def refusing(step):
 
 
 @pytest.mark.parametrize(
-    ("device", "capture", "is_refused"),
+    ("architecture", "device", "capture", "is_refused"),
     [
-        ("cpu", traced, False),
-        ("cpu", refusing, True),
-        ("cpu", lambda step: lambda: -step(), True),
+        ("gpt_oss", "cpu", lambda step: step, False),
+        ("gemma3_text", "cpu", traced, False),
+        ("qwen3_5_text", "cpu", traced, False),
+        ("qwen3_5_text", "cpu", refusing, True),
+        ("qwen3", "cpu", lambda step: lambda: -step(), True),
         *(
-            (device, graphed_decoder.cuda_graph, False)
+            (architecture, device, graphs.cuda_graph, False)
+            for architecture in ("qwen3", "gemma2", "gemma3_text", "qwen3_5_text")
             for device in ACCELERATORS
             if device == "cuda"
         ),
     ],
 )
-def test_replayed_decoding_gives_the_same_replies(monkeypatch, device, capture, is_refused):
-    monkeypatch.setattr(graphed_decoder, "FIRST_WINDOW", 6)
-    found, was_refused = decode(device, graphed_decoder.GraphedDecoder, capture)
-    expected, _ = decode(device, SharedDecoder)
+def test_replayed_decoding_gives_the_same_replies(
+    monkeypatch, architecture, device, capture, is_refused
+):
+    monkeypatch.setattr(graphs, "FIRST_WIDTH", 4)
+    found, was_refused = decode(architecture, device, capture)
+    expected, _ = decode(architecture, device, None)
     assert was_refused == is_refused and len({len(each.tokens) for each in expected}) > 2
     for ours, theirs in zip(found, expected, strict=True):
         assert ours.tokens == theirs.tokens

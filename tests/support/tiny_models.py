@@ -23,6 +23,34 @@ SHAPE = {
     "eos_token_id": END,
     "pad_token_id": None,
 }
+WINDOW = {"sliding_window": 4}
+MIXED = {"layer_types": ["sliding_attention", "full_attention"]} | WINDOW
+EXPERTS = {"num_experts_per_tok": 2}
+DELTA = {
+    "layer_types": ["linear_attention", "full_attention"],
+    "linear_key_head_dim": 8,
+    "linear_value_head_dim": 6,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+}
+# Windows are shorter than prompts, and caps are low enough to matter.
+FAMILIES = {
+    "mistral": WINDOW,
+    "phimoe": WINDOW | EXPERTS | {"num_local_experts": 4},
+    "gemma2": MIXED
+    | {
+        "query_pre_attn_scalar": 8,
+        "attn_logit_softcapping": 2.0,
+        "final_logit_softcapping": 3.0,
+        "attn_implementation": "eager",
+    },
+    "gemma3_text": MIXED | {"query_pre_attn_scalar": 8},
+    "gpt_oss": MIXED | EXPERTS | {"num_local_experts": 4, "max_position_embeddings": 131072},
+    "qwen3_5_text": DELTA,
+    "qwen3_5_moe_text": DELTA
+    | EXPERTS
+    | {"num_experts": 4, "moe_intermediate_size": 16, "shared_expert_intermediate_size": 16},
+}
 ACCELERATORS = ["cuda"] * torch.cuda.is_available() + ["mps"] * torch.backends.mps.is_available()
 
 
@@ -32,8 +60,14 @@ def byte_tokenizer():
 
 def tiny_model(architecture="llama", **changes):
     torch.manual_seed(0)
-    config = AutoConfig.for_model(architecture, **(SHAPE | changes))
-    return AutoModelForCausalLM.from_config(config).eval()
+    config = AutoConfig.for_model(
+        architecture, **(SHAPE | FAMILIES.get(architecture, {}) | changes)
+    )
+    model = AutoModelForCausalLM.from_config(config).eval()
+    for name, parameter in model.named_parameters():
+        if name.endswith("A_log"):  # As drawn, a state forgets almost all within one token.
+            parameter.data -= 4
+    return model
 
 
 def tiny_policy(architecture="llama", *, shared=True, placement=CPU, **changes):

@@ -1,103 +1,33 @@
-"""Sampling batches of replies from a loaded model."""
+"""Sampling replies from a loaded model, and starting new ones as others end."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
-from itertools import accumulate
-from typing import Any
+from dataclasses import dataclass, field
+from itertools import chain, count
 
-import numpy as np
 import torch
-from torch import Tensor
-from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteriaList
 
 from divsearch.core.engine import OnReply, Request
 from divsearch.core.errors import UsageError
 from divsearch.core.rollout import Rollout
 from divsearch.core.sampling import Sampling
+from divsearch.engines.local.batches import Batch, Job, Waiting
+from divsearch.engines.local.plain import generate_plainly
 from divsearch.engines.local.replies import Replies
 from divsearch.models.chat import Chat
 from divsearch.models.memory import Memory
 from divsearch.models.policy import Policy
 from divsearch.models.shared_prompt.activations import ActivationCache
-from divsearch.models.shared_prompt.decoder import GraphedDecoder, SharedDecoder
-from divsearch.models.vision.prompts import ImageInputs
+from divsearch.models.shared_prompt.cache import Past
+from divsearch.models.shared_prompt.decoder import Cohort, Logits, advance
+from divsearch.models.shared_prompt.graphs import GraphedSteps, Step, cuda_graph
+from divsearch.models.token_groups import Continued
+
+Pasts = dict[tuple[int, tuple[int, ...]], Past]
+"""By the opening's identity, and the tokens that followed it."""
 
 
-def generate_sharing(decoder: SharedDecoder, replies: Replies) -> None:
-    replies.extend(decoder.start())
-    while not replies.finished:
-        rows = replies.open_rows
-        replies.extend(decoder.advance(rows, replies.last_tokens_R[rows]))
-
-
-def generate_recording(
-    decoder: SharedDecoder,
-    replies: Replies,
-    prompts: Sequence[Sequence[int]],
-    activations: ActivationCache,
-) -> None:
-    with activations.recording(sum(map(len, prompts))) as places:
-        replies.extend(decoder.start())
-    ends = np.cumsum(list(map(len, prompts)))
-    for prompt, own in zip(prompts, np.split(places, ends[:-1]), strict=True):
-        activations.name(own, prompt)
-    fed: list[list[int]] = [[] for _ in decoder.rows]
-    while not replies.finished:
-        rows = replies.open_rows
-        with activations.recording(len(rows)) as places:
-            replies.extend(decoder.advance(rows, replies.last_tokens_R[rows]))
-        for row, place in zip(decoder.rows.tolist(), places.tolist(), strict=True):
-            fed[row].append(place)
-    for row, tokens in enumerate(replies.tokens()):
-        activations.name(
-            np.array(fed[row], dtype=np.int64), prompts[row * len(prompts) // len(fed)], tokens
-        )
-
-
-def generate_plainly(
-    model: Any, prompts: Sequence[Sequence[int]], replies: Replies, max_tokens: int
-) -> None:
-    """`generate` keeps the model's cache, whatever its kind, while `replies` picks each token."""
-    longest = max(map(len, prompts))
-    tokens_RL = torch.tensor([[0] * (longest - len(p)) + list(p) for p in prompts]).to(model.device)
-    real_RL = torch.tensor([[0] * (longest - len(p)) + [1] * len(p) for p in prompts])
-
-    def force_our_choice(_: Tensor, logits_RV: Tensor) -> Tensor:
-        if not replies.finished:  # Some devices let `generate` run a step past its stop.
-            replies.extend(logits_RV[replies.open_rows])
-        return torch.zeros_like(logits_RV).scatter_(1, replies.last_tokens_R[:, None], 1.0)
-
-    def all_finished(tokens: Tensor, _: Tensor, **__: Any) -> Tensor:
-        return torch.full((len(tokens),), replies.finished, device=tokens.device)
-
-    # A setting left unset would be inherited from the checkpoint, so its config steps aside.
-    own_config, model.generation_config = model.generation_config, GenerationConfig()
-    try:
-        model.generate(
-            input_ids=tokens_RL,
-            **ImageInputs.of(prompts, model.device).plain_arguments(tokens_RL, model.config),
-            attention_mask=real_RL.to(model.device),
-            generation_config=GenerationConfig(
-                do_sample=False, max_new_tokens=max_tokens, use_cache=True, pad_token_id=0
-            ),
-            logits_processor=LogitsProcessorList([force_our_choice]),
-            stopping_criteria=StoppingCriteriaList([all_finished]),
-        )
-    finally:
-        model.generation_config = own_config
-
-
-@dataclass(frozen=True)
-class _Job:
-    """Some of the replies to one request."""
-
-    request: int
-    prompt: Sequence[int]
-    seeds: Sequence[int]
-
-
-@dataclass(frozen=True)
+@dataclass
 class Sampler:
     policy: Policy
     chat: Chat
@@ -105,6 +35,9 @@ class Sampler:
     """By default, what fits beside the weights."""
     graphs: bool = True
     activations: ActivationCache | None = None
+    capture: Callable[[Step], Step] | None = None
+    """Makes a step's graph. By default CUDA's way, on a CUDA device."""
+    _pasts: Pasts = field(default_factory=dict)
 
     def generate(
         self,
@@ -122,47 +55,43 @@ class Sampler:
         seeds: Sequence[Sequence[int]],
         sampling: Sampling,
         on_reply: OnReply | None = None,
+        *,
+        are_turns: bool = False,
     ) -> list[list[Rollout]]:
-        """`generate`, for prompts that are tokens already."""
+        """`generate`, for prompts that are tokens already.
+
+        If the replies `are_turns`, what they have read is kept until the next call.
+        """
         max_tokens = sampling.max_tokens
         if max_tokens is None:
             raise ValueError("sampling.max_tokens must be resolved before sampling")
-        longest = max(map(len, prompts))
+        longest = max(map(len, prompts), default=0)
         if self.chat.context and longest + max_tokens > self.chat.context:
             raise UsageError(
                 f"A prompt of {longest} tokens and a reply of up to {max_tokens} exceed the "
                 f"model's {self.chat.context}.",
                 "Lower sampling.max_tokens.",
             )
-        results: list[list[Rollout]] = [[] for _ in prompts]
-        starts = list(accumulate(map(len, seeds), initial=0))
-        for jobs in self._batches(prompts, seeds, max_tokens):
-            owners = [job.request for job in jobs for _ in job.seeds]
-            for owner, reply in zip(owners, self._sample(jobs, sampling, max_tokens), strict=True):
-                if on_reply:
-                    on_reply(starts[owner] + len(results[owner]), reply)
-                results[owner].append(reply)
-        return results
-
-    def _batches(
-        self, prompts: Sequence[Sequence[int]], seeds: Sequence[Sequence[int]], max_tokens: int
-    ) -> Iterator[list[_Job]]:
-        """Jobs with equally many replies, whose padded caches fit in `batch_tokens`."""
-        longest = max(map(len, prompts))
-        shared = self.policy.shares_prompt
+        places = count()
+        asked = [
+            [Job(next(places), prompt, seed) for seed in own]
+            for prompt, own in zip(prompts, seeds, strict=True)
+        ]
+        waiting = Waiting(list(chain(*asked)), max_tokens, shared=self.policy.shares_prompt)
         budget = self.batch_tokens or Memory.of(self.policy).sampling_tokens()
-        per_job, per_reply = (longest, max_tokens) if shared else (0, longest + max_tokens)
-        most_replies = max(1, (budget - per_job) // per_reply)
-        by_size: dict[int, list[_Job]] = {}
-        for index, (prompt, own_seeds) in enumerate(zip(prompts, seeds, strict=True)):
-            for start in range(0, len(own_seeds), most_replies):
-                some = own_seeds[start : start + most_replies]
-                by_size.setdefault(len(some), []).append(_Job(index, prompt, some))
-        # Largest first, so that a request's short last job comes after its others.
-        for size, jobs in sorted(by_size.items(), reverse=True):
-            count = max(1, budget // (per_job + size * per_reply))
-            for start in range(0, len(jobs), count):
-                yield jobs[start : start + count]
+        done: dict[int, Rollout] = {}
+
+        def finish(job: Job, rollout: Rollout) -> None:
+            done[job.place] = rollout
+            if on_reply:
+                on_reply(job.place, rollout)
+
+        earlier, self._pasts = self._pasts, {}
+        call = _Call(self, sampling, max_tokens, finish, earlier, budget if are_turns else 0)
+        with self._decoding():
+            (call.share if self.policy.shares_prompt else call.sample_plainly)(waiting, budget)
+        self._pasts = call.kept
+        return [[done[job.place] for job in own] for own in asked]
 
     @contextmanager
     def _decoding(self) -> Iterator[None]:
@@ -177,23 +106,84 @@ class Sampler:
         ):
             yield
 
-    def _sample(self, jobs: Sequence[_Job], sampling: Sampling, max_tokens: int) -> list[Rollout]:
-        model, placement = self.policy.model, self.policy.placement
-        seeds = [seed for job in jobs for seed in job.seeds]
-        replies = Replies(seeds, sampling, max_tokens, self.chat, placement.device)
-        with self._decoding():
-            if self.policy.shares_prompt:
-                prompts, samples = [job.prompt for job in jobs], len(jobs[0].seeds)
-                is_graphed = self.graphs and placement.device.type == "cuda"
-                kind = GraphedDecoder if is_graphed else SharedDecoder
-                decoder = kind(model, prompts, samples, max_tokens, placement.device)
-                if self.activations and self.activations.has_room(
-                    sum(map(len, prompts)) + len(seeds) * max_tokens
-                ):
-                    generate_recording(decoder, replies, prompts, self.activations)
-                else:
-                    generate_sharing(decoder, replies)
-            else:
-                prompts = [job.prompt for job in jobs for _ in job.seeds]
-                generate_plainly(model, prompts, replies, max_tokens)
-        return replies.completions([job.prompt for job in jobs for _ in job.seeds])
+
+@dataclass(frozen=True)
+class _Begun:
+    jobs: list[Job]
+    cohort: Cohort
+    replies: Replies
+
+
+@dataclass
+class _Call:
+    sampler: Sampler
+    sampling: Sampling
+    max_tokens: int
+    finish: Callable[[Job, Rollout], None]
+    earlier: Pasts
+    room_for_pasts: int
+    kept: Pasts = field(default_factory=dict)
+    _openings: set[int] = field(default_factory=set)
+
+    def sample_plainly(self, waiting: Waiting, budget: int) -> None:
+        while waiting:
+            jobs = list(chain(*waiting.take(budget, must=True)))
+            replies, model = self._replies(jobs), self.sampler.policy.model
+            generate_plainly(model, [job.prompt for job in jobs], replies, self.max_tokens)
+            for reply, job in enumerate(jobs):
+                self.finish(job, replies.rollout(reply, job.prompt))
+
+    def share(self, waiting: Waiting, budget: int) -> None:
+        """A new cohort begins whenever half of the budget is free."""
+        sampler, live = self.sampler, list[_Begun]()
+        is_cuda = sampler.policy.placement.device.type == "cuda"
+        capture = sampler.capture or (cuda_graph if sampler.graphs and is_cuda else None)
+        while (live := [each for each in live if len(each.replies.open_N)]) or waiting:
+            free = budget - sum(each.cohort.cache.reserved_tokens for each in live)
+            if 2 * free >= budget and (batch := waiting.take(free, must=not live)):
+                live.append(self._begin(batch))
+                if capture:
+                    self._replay(live[-1], capture)
+                continue
+            steps = [(x.replies.open_N, x.replies.last_tokens_R[x.replies.open_N]) for x in live]
+            for each, logits in zip(live, advance([x.cohort for x in live], steps), strict=True):
+                self._extend(each, logits)
+
+    def _begin(self, batch: Batch) -> _Begun:
+        jobs, sampler = list(chain(*batch)), self.sampler
+        openings, counts = [group[0].opening for group in batch], list(map(len, batch))
+        cohort = Cohort(
+            sampler.policy.model, openings, counts, self.max_tokens, sampler.activations
+        )
+        keys = [(id(j.opening), j.prompt.known) for j in jobs if isinstance(j.prompt, Continued)]
+        pasts = [self.earlier[key] for key in keys if key in self.earlier]
+        begun = _Begun(jobs, cohort, self._replies(jobs))
+        so_far = [job.so_far for job in jobs]
+        self._extend(begun, cohort.start(so_far, pasts if len(pasts) == len(jobs) else None))
+        return begun
+
+    def _replay(self, begun: _Begun, capture: Callable[[Step], Step]) -> None:
+        """A graph's shapes are fixed, so its cohort goes alone to its end."""
+        steps, replies = (
+            GraphedSteps(begun.cohort.model, begun.cohort.cache, capture),
+            begun.replies,
+        )
+        while len(open_N := replies.open_N):
+            self._extend(begun, steps.advance(open_N, replies.last_tokens_R[open_N]))
+
+    def _extend(self, begun: _Begun, logits: Logits) -> None:
+        for reply in begun.replies.extend(logits).tolist():
+            job = begun.jobs[reply]
+            rollout = begun.replies.rollout(reply, job.prompt)
+            tokens = (*job.so_far, *(rollout.tokens or ()))
+            begun.cohort.end(reply, tokens)
+            is_new = id(job.opening) not in self._openings
+            if (cost := len(tokens) + is_new * len(job.opening)) <= self.room_for_pasts:
+                self.room_for_pasts -= cost
+                self._openings.add(id(job.opening))
+                self.kept[id(job.opening), tokens] = begun.cohort.past(reply)
+            self.finish(job, rollout)
+
+    def _replies(self, jobs: Sequence[Job]) -> Replies:
+        seeds = [job.seed for job in jobs]
+        return Replies(seeds, self.sampling, self.max_tokens, self.sampler.chat)

@@ -17,6 +17,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from divsearch.core.arrays import Ints
 from divsearch.models.matmul import large_linears, product
+from divsearch.models.shared_prompt.prefixes import distinct_tokens
 from divsearch.models.token_groups import TokenGroup
 
 Name = tuple[tuple[int, ...], ...]
@@ -46,17 +47,18 @@ class ActivationCache:
         self._recording = 0
         self.clear()
 
-    def has_room(self, tokens: int) -> bool:
-        return self._length + tokens <= self._room
-
     def clear(self) -> None:
-        self._length = 0
+        self._length, self.is_full = 0, False
         self._tokens_seen = dict.fromkeys(self._outputs, 0)
         self._places: dict[Name, Ints] = {}
 
     @contextmanager
-    def recording(self, tokens: int) -> Iterator[Ints]:
-        """For one forward pass. Gives its tokens' places."""
+    def recording(self, tokens: int) -> Iterator[Ints | None]:
+        """For one forward pass. Gives its tokens' places, until a pass finds no room."""
+        self.is_full |= self._length + tokens > self._room
+        if self.is_full:
+            yield None
+            return
         self._recording, self._length = tokens, self._length + tokens
         try:
             yield np.arange(self._length - tokens, self._length)
@@ -75,7 +77,7 @@ class ActivationCache:
         """For one pass forwards and back on the shared path, as usual unless it `holds` them."""
         if self.holds(groups):
             places = np.concatenate([self._places[name] for name in _names(groups)])
-            self._playing = torch.as_tensor(places)
+            self._playing = torch.as_tensor(places[distinct_tokens(groups).firsts_U])
         try:
             yield
         finally:

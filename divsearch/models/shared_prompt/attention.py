@@ -1,210 +1,228 @@
-"""The seam through which a stock `transformers` model attends over a shared prompt.
-
-The model sees one row of packed tokens and their positions. Its attention layers call `_attend`,
-which hands the queries, keys and values to a layout that knows which tokens belong together.
-Further axes: H heads, J key-value heads, C channels of a head, R replies, L a padded length.
+"""Attention over whole prompts and replies, with gradients.
 
 On a CPU, replies attend to their prompt and to themselves apart, and the results are merged, so no
 reply gets a copy of its prompt's keys. That needs each softmax's normaliser, which torch returns
-only from its own kernels.
+only from its own kernels. No kernel caps its scores, so there they are written out.
 """
 
-from dataclasses import dataclass
-from typing import Any, Protocol
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import AttentionInterface
+from torch.utils.checkpoint import checkpoint
 
-from divsearch.core.arrays import Bools, Ints
-
-SHARED_ATTENTION = "divsearch_shared"
-UNSUPPORTED_ARGUMENTS = ("sliding_window", "softcap", "s_aux")
+from divsearch.core.arrays import Ints
+from divsearch.models.shared_prompt.layout import Attention, Rows
 
 FORWARD = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
 BACKWARD = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward
 
-
-class Layout(Protocol):
-    def attend(
-        self, layer: object, query_THC: Tensor, key_TJC: Tensor, value_TJC: Tensor, scale: float
-    ) -> Tensor:
-        """The output for each packed token, as (T, H, C)."""
-
-
-def packed_logits(
-    model: Any,
-    layout: Layout,
-    tokens_T: Tensor,
-    positions_T: Tensor,
-    keep: Tensor | int = 0,
-    **pixels: Tensor,
-) -> Tensor:
-    """The logits at the packed indices `keep`; 0 keeps them all. Positions may be (3, T)."""
-    output = model(
-        input_ids=tokens_T[None],
-        position_ids=positions_T.unsqueeze(-2),
-        **pixels,
-        logits_to_keep=keep,
-        use_cache=False,
-        shared_layout=layout,
-    )
-    return output.logits[0]
-
-
-def _attend(
-    module: object,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attention_mask: Tensor | None,
-    *,
-    shared_layout: Layout,
-    scaling: float | None = None,
-    **arguments: Any,
-) -> tuple[Tensor, None]:
-    if used := [name for name in UNSUPPORTED_ARGUMENTS if arguments.get(name) is not None]:
-        raise NotImplementedError(f"its attention uses {used[0]}")
-    # Under autocast the rotary embedding promotes queries and keys, and leaves values alone.
-    packed = [states[0].transpose(0, 1).to(value.dtype) for states in (query, key, value)]
-    scale = query.shape[-1] ** -0.5 if scaling is None else scaling
-    return shared_layout.attend(module, packed[0], packed[1], packed[2], scale)[None], None
-
-
-AttentionInterface.register(SHARED_ATTENTION, _attend)
-
-
-def padded_indices(lengths_N: Ints, first: int = 0) -> tuple[Ints, Bools]:
-    """For sequences packed from index `first`: each one's indices as a row, and which are real."""
-    offsets_L = np.arange(lengths_N.max(initial=0))
-    real_NL = offsets_L < lengths_N[:, None]
-    starts_N = first + np.cumsum(lengths_N) - lengths_N
-    return np.where(real_NL, starts_N[:, None] + offsets_L, 0), real_NL
-
-
-def gather_rows(states_THC: Tensor, indices_NL: Tensor) -> Tensor:
-    """Packed states as padded rows, in attention's (N, H, L, C) order."""
-    rows = states_THC.index_select(0, indices_NL.flatten())
-    return rows.unflatten(0, indices_NL.shape).transpose(1, 2)
-
-
-class Sequences:
-    """Packed sequences that each attend to the keys at `key_indices_NL`, causally unless masked."""
-
-    def __init__(
-        self,
-        indices_NL: Ints,
-        real_NL: Bools,
-        device: torch.device,
-        keys: tuple[Ints, Tensor] | None = None,
-    ) -> None:
-        self.indices_NL = torch.as_tensor(indices_NL, device=device)
-        self._real = torch.as_tensor(np.flatnonzero(real_NL), device=device)
-        self._key_indices = (
-            self.indices_NL if keys is None else torch.as_tensor(keys[0], device=device)
-        )
-        self._mask = None if keys is None else keys[1]
-
-    def attend(self, query_THC: Tensor, key_TJC: Tensor, value_TJC: Tensor, scale: float) -> Tensor:
-        repeats = query_THC.shape[1] // key_TJC.shape[1]
-        if repeats > 1 and query_THC.device.type != "cpu":  # Its masked kernel needs equal heads.
-            key_TJC = key_TJC.repeat_interleave(repeats, dim=1)
-            value_TJC = value_TJC.repeat_interleave(repeats, dim=1)
-        output_NHLC = torch.nn.functional.scaled_dot_product_attention(
-            gather_rows(query_THC, self.indices_NL),
-            gather_rows(key_TJC, self._key_indices),
-            gather_rows(value_TJC, self._key_indices),
-            attn_mask=self._mask,
-            is_causal=self._mask is None,
-            scale=scale,
-            enable_gqa=key_TJC.shape[1] < query_THC.shape[1],
-        )
-        return output_NHLC.transpose(1, 2).flatten(0, 1).index_select(0, self._real)
-
-
-class _Rows:
-    """Packed sequences, from index `first`, as padded rows and back."""
-
-    def __init__(self, lengths_N: Ints, first: int = 0) -> None:
-        indices_NL, real_NL = padded_indices(lengths_N)
-        self._span = slice(first, first + int(lengths_N.sum()))
-        self._indices_NL, self.real_NL = torch.as_tensor(indices_NL), torch.as_tensor(real_NL)
-        self._real = None if real_NL.all() else torch.as_tensor(np.flatnonzero(real_NL))
-
-    def padded(self, packed_THC: Tensor) -> Tensor:
-        if self._real is None:
-            return packed_THC[self._span].unflatten(0, self.real_NL.shape).transpose(1, 2)
-        return gather_rows(packed_THC[self._span], self._indices_NL)
-
-    def packed(self, padded_NHLC: Tensor) -> Tensor:
-        every = padded_NHLC.transpose(1, 2).flatten(0, 1)
-        return every if self._real is None else every.index_select(0, self._real)
+MERGING_DEVICES = ("cpu",)
+UNSEEN = -1e30
+"""The score of a key out of sight. It is finite, since a query may see none of a part's keys."""
+MOST_SCORES = {"cpu": 1 << 22, "cuda": 1 << 27}
 
 
 @dataclass(frozen=True)
 class _Part:
-    queries: _Rows
-    keys: _Rows
-    arguments: dict[str, Any]
+    """Rows of queries, and the keys that each row attends to."""
+
+    queries: Rows
+    keys: Rows
+    ahead_NL: Tensor | None = None
+    """How far each query lies after its row's first key. None if they are the same tokens."""
+    _masks: dict[int | None, dict[str, Any]] = field(default_factory=dict)
 
     def inputs(self, query: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
-        return [self.queries.padded(query), self.keys.padded(key), self.keys.padded(value)]
+        return [self.queries.by_head(query), self.keys.by_head(key), self.keys.by_head(value)]
+
+    def sees(self, window: int | None, some: slice = slice(None)) -> Tensor:
+        """(N, 1, L, K) or what broadcasts to it, for `some` of each row's queries."""
+        real_NK = self.keys.real_NL
+        offsets_K = torch.arange(real_NK.shape[1], device=real_NK.device)
+        if self.ahead_NL is None:
+            distances = offsets_K[some, None] - offsets_K
+            return ((distances >= 0) & (distances < (window or len(offsets_K))))[None, None]
+        if window is None:
+            return real_NK[:, None, None]
+        return (real_NK[:, None] & (self.ahead_NL[:, some, None] - offsets_K < window))[:, None]
+
+    def masking(self, window: int | None) -> dict[str, Any]:
+        """A kernel's arguments."""
+        if self.ahead_NL is None and (window or np.inf) >= self.keys.real_NL.shape[1]:
+            return {"is_causal": True, "attn_mask": None}
+        if window not in self._masks:
+            sees = self.sees(window)
+            mask = None if sees.all() else torch.where(sees, 0.0, UNSEEN)
+            self._masks[window] = {"is_causal": False, "attn_mask": mask}
+        return self._masks[window]
 
 
-class MergedReplies:
-    def __init__(self, lengths_P: Ints, lengths_R: Ints, owners_R: Ints) -> None:
-        """The packed row holds the prompts, and then the replies in their prompts' order."""
+class PromptAttention:
+    """Packed sequences that each attend to their own past."""
+
+    def __init__(self, lengths_P: Ints, device: torch.device) -> None:
+        self.rows = Rows(lengths_P, device)
+        self._part = _Part(self.rows, self.rows)
+
+    def attend(self, how: Attention, *states: Tensor) -> Tensor:
+        if how.softcap or how.sinks_H is not None:
+            return _merged([self._part], how, *(each[self.rows.span] for each in states))
+        is_causal = self._part.masking(how.window)["is_causal"]
+        sees = None if is_causal else self._part.sees(how.window)
+        return self.rows.from_heads(_fused(how, sees, *self._part.inputs(*states)))
+
+
+class ReplyAttention:
+    """They follow the prompts in the row, in the same order. Each attends to its own prompt."""
+
+    def __init__(
+        self, lengths_P: Ints, lengths_R: Ints, owners_R: Ints, device: torch.device
+    ) -> None:
         self._first = int(lengths_P.sum())
-        prompts, replies = _Rows(lengths_P), _Rows(lengths_R[lengths_R > 0])
-        groups = _Rows(np.bincount(owners_R, lengths_R, len(lengths_P)).astype(np.int64))
-        own = _Rows(lengths_R[lengths_R > 0], self._first)
-        padding = torch.where(prompts.real_NL, 0.0, -torch.inf)[:, None, None]
-        self._parts = (
-            _Part(groups, prompts, {"is_causal": False, "attn_mask": padding}),
-            _Part(replies, own, {"is_causal": True, "attn_mask": None}),
-        )
+        self.rows = Rows(lengths_R, device, self._first)
+        self.owners_R = torch.as_tensor(owners_R, device=device)
+        groups = Rows(np.bincount(owners_R, lengths_R, len(lengths_P)).astype(np.int64), device)
+        offsets_T = np.nonzero(np.arange(lengths_R.max()) < lengths_R[:, None])[1]
+        ahead_T = torch.as_tensor(lengths_P[owners_R].repeat(lengths_R) + offsets_T, device=device)
+        self._to_prompt = _Part(groups, Rows(lengths_P, device), groups.padded(ahead_T))
+        self._to_own = _Part(Rows(lengths_R, device), self.rows)
+        self._ahead_RL = self._to_own.queries.padded(ahead_T)
 
-    def attend(self, query_THC: Tensor, key_TJC: Tensor, value_TJC: Tensor, scale: float) -> Tensor:
+    def attend(
+        self, how: Attention, query_THC: Tensor, key_TJC: Tensor, value_TJC: Tensor
+    ) -> Tensor:
         """The outputs of the replies' tokens."""
-        states = (query_THC[self._first :], key_TJC, value_TJC)
-        return _Merge.apply(self._parts, scale, *(each.float() for each in states)).to(
-            value_TJC.dtype
+        if query_THC.device.type in MERGING_DEVICES or how.softcap or how.sinks_H is not None:
+            parts = [self._to_prompt, self._to_own]
+            return _merged(parts, how, query_THC[self._first :], key_TJC, value_TJC)
+        # One fused kernel, on keys gathered for each reply.
+        prompts, own, count = self._to_prompt.keys, self.rows, len(self.owners_R)
+        keys, values = (
+            torch.cat([prompts.by_head(each)[self.owners_R], own.by_head(each)], dim=2)
+            for each in (key_TJC, value_TJC)
         )
+        sees_own = self._to_own.sees(how.window).expand(count, -1, -1, -1)
+        real_RK = prompts.real_NL[self.owners_R]
+        distances = self._ahead_RL[..., None] - torch.arange(real_RK.shape[1], device=keys.device)
+        sees_prompt = real_RK[:, None] & (distances < (how.window or np.inf))
+        sees = torch.cat([sees_prompt[:, None], sees_own], dim=-1)
+        return own.from_heads(_fused(how, sees, own.by_head(query_THC), keys, values))
+
+
+def _fused(how: Attention, sees: Tensor | None, query: Tensor, *states: Tensor) -> Tensor:
+    repeats = query.shape[1] // states[0].shape[1]
+    if repeats > 1 and query.device.type != "cpu":  # Its masked kernel needs equal heads.
+        states = tuple(each.repeat_interleave(repeats, dim=1) for each in states)
+    return torch.nn.functional.scaled_dot_product_attention(
+        query,
+        states[0],
+        states[1],
+        attn_mask=sees,
+        is_causal=sees is None,
+        scale=how.scale,
+        enable_gqa=states[0].shape[1] < query.shape[1],
+    )
+
+
+def _merged(parts: Sequence[_Part], how: Attention, *states: Tensor) -> Tensor:
+    """The parts have the same queries, and between them all of the keys in order."""
+    exact = [each.float() for each in states]
+    with torch.autocast(states[0].device.type, enabled=False):
+        if states[0].device.type in MERGING_DEVICES and not how.softcap:
+            merged_THC = _Merge.apply(parts, how, how.sinks_H, *exact)
+        else:
+            found = [_written_out(part, how, *part.inputs(*exact)) for part in parts]
+            merged_THC, _ = _merge(parts, found, how.sinks_H)
+    return merged_THC.to(states[0].dtype)
+
+
+def _merge(
+    parts: Sequence[_Part], found: Sequence[Sequence[Tensor]], sinks_H: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """From each part's padded output and log-normaliser, the packed ones of a single softmax."""
+    pairs = [
+        (part.queries.from_heads(output), part.queries.from_heads(normaliser[..., None]))
+        for part, (output, normaliser) in zip(parts, found, strict=True)
+    ]
+    merged_THC, whole_TH1 = pairs[0]
+    if sinks_H is not None:
+        pairs.append((merged_THC.new_zeros(()), sinks_H.float()[:, None]))
+    for output, normaliser in pairs[1:]:
+        whole_TH1 = torch.logaddexp(whole_TH1, normaliser)
+        merged_THC = torch.lerp(merged_THC, output, (normaliser - whole_TH1).exp())
+    return merged_THC, whole_TH1
+
+
+def _written_out(
+    part: _Part, how: Attention, query: Tensor, key: Tensor, value: Tensor
+) -> tuple[Tensor, Tensor]:
+    """A few queries at a time, whose scores the backward pass makes again."""
+
+    def attend(some: slice, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        grouped = (query[:, :, some] * how.scale).unflatten(1, (key.shape[1], -1))
+        scores = (grouped.flatten(2, 3) @ key.mT).unflatten(2, grouped.shape[2:4])
+        scores = torch.where(part.sees(how.window, some)[:, None], how.capped(scores), UNSEEN)
+        output = (scores.softmax(dim=-1).flatten(2, 3) @ value).unflatten(2, grouped.shape[2:4])
+        return torch.cat([output, scores.logsumexp(dim=-1, keepdim=True)], dim=-1).flatten(1, 2)
+
+    most = MOST_SCORES.get(query.device.type, MOST_SCORES["cpu"])
+    size = max(16, most // (len(query) * query.shape[1] * key.shape[2]))
+    again = partial(checkpoint, attend, use_reentrant=False) if query.requires_grad else attend
+    starts = range(0, query.shape[2], size)
+    joined = torch.cat([again(slice(at, at + size), query, key, value) for at in starts], dim=2)
+    return joined[..., :-1], joined[..., -1]
 
 
 class _Merge(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, parts: tuple[_Part, _Part], scale: float, *states: Tensor) -> Tensor:
-        outputs, normalisers = [], []
-        for part in parts:
-            output, normaliser = FORWARD(*part.inputs(*states), scale=scale, **part.arguments)
-            outputs.append(part.queries.packed(output))
-            normalisers.append(part.queries.packed(normaliser[..., None]))
-        whole_TH1 = torch.logaddexp(*normalisers)
-        merged_THC = torch.lerp(outputs[0], outputs[1], (normalisers[1] - whole_TH1).exp())
-        context.parts, context.scale = parts, scale
-        context.save_for_backward(merged_THC, whole_TH1, *states)
+    def forward(
+        context: Any, parts: Sequence[_Part], how: Attention, sinks_H: Tensor, *states: Tensor
+    ) -> Tensor:
+        found = [
+            FORWARD(*p.inputs(*states), scale=how.scale, **p.masking(how.window)) for p in parts
+        ]
+        merged_THC, whole_TH1 = _merge(parts, found, sinks_H)
+        context.parts, context.how = parts, how
+        context.save_for_backward(merged_THC, whole_TH1, sinks_H, *states)
         return merged_THC
 
     @staticmethod
     def backward(context: Any, gradient_THC: Tensor) -> tuple[Tensor | None, ...]:
         """Given the merged output and normaliser, each part's own backward gives its true share."""
-        merged_THC, whole_TH1, *states = context.saved_tensors
-        found = []
+        merged_THC, whole_TH1, sinks_H, *states = context.saved_tensors
+        found, how = [], context.how
         for part in context.parts:
             rows = part.queries
-            real = rows.real_NL[:, None, :, None]
-            query, key, value = BACKWARD(
-                rows.padded(gradient_THC) * real,
-                *part.inputs(*states),
-                rows.padded(merged_THC),
+            gradient, whole = rows.by_head(gradient_THC), rows.by_head(whole_TH1)
+            if not rows.is_full:
+                real = rows.real_NL[:, None, :, None]
                 # Padding has another row's normaliser, under which its weights could overflow.
-                rows.padded(whole_TH1).masked_fill(~real, torch.inf)[..., 0],
+                gradient, whole = gradient * real, whole.masked_fill(~real, torch.inf)
+            query, key, value = BACKWARD(
+                gradient,
+                *part.inputs(*states),
+                rows.by_head(merged_THC),
+                whole[..., 0],
                 0.0,
-                scale=context.scale,
-                **part.arguments,
+                scale=how.scale,
+                **part.masking(how.window),
             )
-            found.append((rows.packed(query), part.keys.packed(key), part.keys.packed(value)))
+            found.append((rows.from_heads(query), *map(part.keys.from_heads, (key, value))))
         queries, keys, values = zip(*found, strict=True)
-        return None, None, torch.add(*queries), torch.cat(keys), torch.cat(values)
+        of_sinks = None
+        if sinks_H is not None:
+            shares_TH = (sinks_H - whole_TH1[..., 0]).exp()
+            of_sinks = -(shares_TH * (gradient_THC * merged_THC).sum(dim=-1)).sum(dim=0)
+        return (
+            None,
+            None,
+            of_sinks,
+            sum(queries[1:], queries[0]),
+            torch.cat(keys),
+            torch.cat(values),
+        )

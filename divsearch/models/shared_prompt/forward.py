@@ -1,6 +1,7 @@
 """The training pass over a group, with its prompt computed once, and whether a model allows it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import chain
 from typing import Any
 
@@ -8,82 +9,89 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from divsearch.core.arrays import Ints
 from divsearch.core.errors import describe
-from divsearch.models.shared_prompt.attention import (
-    SHARED_ATTENTION,
-    MergedReplies,
-    Sequences,
-    packed_logits,
-    padded_indices,
+from divsearch.models.shared_prompt.attention import PromptAttention, ReplyAttention
+from divsearch.models.shared_prompt.layout import SHARED_ATTENTION, Attention, Packed
+from divsearch.models.shared_prompt.prefixes import distinct_tokens
+from divsearch.models.shared_prompt.recurrent import (
+    State,
+    follow_layouts,
+    gated_delta_layers,
+    scan,
 )
 from divsearch.models.token_groups import TokenGroup
 from divsearch.models.vision.prompts import ImageInputs
-
-MERGING_DEVICES = ("cpu",)
 
 PROBE = (
     TokenGroup((1, 2, 3, 4, 5), ((6, 7, 8), (9, 3), (4, 1, 2, 7))),
     TokenGroup((7, 5), ((2, 9, 8), (6,))),
 )
+PROBE_WINDOW = 3
 # Of the root-mean-square difference between the two paths' logits, relative to their spread.
 TOLERANCES = {torch.float32: 1e-3, torch.bfloat16: 0.1}
 
 
 class _Branches:
-    """The prompts, then the replies. A reply attends to its prompt and to its own past."""
+    """The prompts, then the replies. A reply follows its prompt and its own past."""
 
-    def __init__(self, groups: Sequence[TokenGroup], device: torch.device) -> None:
-        # A reply's last token predicts nothing, so it is not fed.
-        fed = [reply[:-1] for group in groups for reply in group.replies]
-        owners_R = np.repeat(np.arange(len(groups)), [len(group.replies) for group in groups])
-        lengths_P = np.array([len(group.prompt) for group in groups])
-        prompts_PL, in_prompt_PL = padded_indices(lengths_P)
-        lengths_R = np.array([len(reply) for reply in fed])
-        replies_RL, in_reply_RL = padded_indices(lengths_R, lengths_P.sum())
-        count, longest = replies_RL.shape
-
-        tokens = [*chain.from_iterable(group.prompt for group in groups), *chain.from_iterable(fed)]
-        inputs = ImageInputs.of([group.prompt for group in groups], device)
-        self.pixels = inputs.pixels
-        of_prompts, next_P = inputs.packed_positions(lengths_P)
-        of_replies = (next_P[owners_R, None] + np.arange(longest))[in_reply_RL]
-        positions = np.hstack([of_prompts, np.tile(of_replies, (*of_prompts.shape[:-1], 1))])
-        prompt_ends_R = (np.cumsum(lengths_P) - 1)[owners_R]
-        predicts_RL = np.column_stack([np.ones(count, dtype=bool), in_reply_RL])
-        predictors = np.column_stack([prompt_ends_R, replies_RL])[predicts_RL]
-        self.tokens_T = torch.tensor(tokens, device=device)
-        self.positions_T = torch.as_tensor(positions, device=device)
-        self.predictors = torch.as_tensor(predictors, device=device)
-
-        self._parts: list[Sequences | MergedReplies] = [Sequences(prompts_PL, in_prompt_PL, device)]
-        if longest and device.type in MERGING_DEVICES:
-            self._parts.append(MergedReplies(lengths_P, lengths_R, owners_R))
-        elif longest:  # One fused kernel, on keys gathered for each reply.
-            sees_prompt = torch.as_tensor(in_prompt_PL[owners_R], device=device)[:, None, None]
-            sees_own = torch.ones(longest, longest, dtype=torch.bool, device=device).tril()
-            mask = torch.cat(
-                [sees_prompt.expand(-1, 1, longest, -1), sees_own.expand(count, 1, -1, -1)], dim=-1
-            )
-            keys_RL = np.column_stack([prompts_PL[owners_R], replies_RL])
-            self._parts.append(Sequences(replies_RL, in_reply_RL, device, (keys_RL, mask)))
-
-    def attend(
-        self, layer: object, query_THC: Tensor, key_TJC: Tensor, value_TJC: Tensor, scale: float
-    ) -> Tensor:
-        return torch.cat(
-            [part.attend(query_THC, key_TJC, value_TJC, scale) for part in self._parts]
+    def __init__(
+        self, lengths_P: Ints, lengths_R: Ints, owners_R: Ints, device: torch.device
+    ) -> None:
+        self._prompts, fed_R = PromptAttention(lengths_P, device), lengths_R > 0
+        self._replies = (
+            ReplyAttention(lengths_P, lengths_R[fed_R], owners_R[fed_R], device)
+            if fed_R.any()
+            else None
         )
 
+    def attend(self, how: Attention, *states: Tensor) -> Tensor:
+        parts = filter(None, (self._prompts, self._replies))
+        return torch.cat([part.attend(how, *states) for part in parts])
 
-def shared_reply_logits(model: Any, groups: Sequence[TokenGroup], device: torch.device) -> Tensor:
-    """(T, V) for the replies' tokens in order. The model must be set to the shared attention."""
-    layout = _Branches(groups, device)
-    return packed_logits(
-        model, layout, layout.tokens_T, layout.positions_T, layout.predictors, **layout.pixels
+    def recur(self, layer: Any, *states: Tensor) -> Tensor:
+        of_prompts, left = scan(layer, self._prompts.rows, None, *states)
+        if not (replies := self._replies):
+            return of_prompts
+        inherited = State(*(each.index_select(0, replies.owners_R) for each in left))
+        return torch.cat([of_prompts, scan(layer, replies.rows, inherited, *states)[0]])
+
+
+def shared_reply_logits(
+    model: Any, groups: Sequence[TokenGroup], device: torch.device
+) -> tuple[Tensor, Ints]:
+    """(U, V), and the row that predicts each of the replies' scored tokens.
+
+    The model must be set to the shared attention.
+    """
+    # A reply's last token predicts nothing, so it is not fed.
+    prompts, fed = [g.prompt for g in groups], [r[:-1] for g in groups for r in g.replies]
+    owners_R = np.repeat(np.arange(len(groups)), [len(group.replies) for group in groups])
+    lengths_P, lengths_R = (np.array(list(map(len, each))) for each in (prompts, fed))
+    images = ImageInputs.of(prompts, device)
+    of_prompts, next_P = images.packed_positions(lengths_P)
+    replies_T, offsets_T = np.nonzero(np.arange(lengths_R.max()) < lengths_R[:, None])
+    of_replies = np.tile(next_P[owners_R[replies_T]] + offsets_T, (*of_prompts.shape[:-1], 1))
+    packed = Packed(
+        _Branches(lengths_P, lengths_R, owners_R, device),
+        torch.tensor(list(chain(*prompts, *fed)), device=device),
+        torch.as_tensor(np.hstack([of_prompts, of_replies]), device=device),
+        images.pixels,
     )
+    predictors_T = np.insert(
+        lengths_P.sum() + np.arange(lengths_R.sum()),
+        np.cumsum(lengths_R) - lengths_R,
+        (np.cumsum(lengths_P) - 1)[owners_R],
+    )
+    distinct = distinct_tokens(groups)
+    scored_T = np.concatenate([group.scored_T for group in groups])
+    keep_U, rows_T = np.unique(distinct.places_T[predictors_T[scored_T]], return_inverse=True)
+    return packed.without_repeats(distinct).logits(model, keep_U), rows_T
 
 
-def plain_reply_logits(model: Any, groups: Sequence[TokenGroup], device: torch.device) -> Tensor:
+def plain_reply_logits(
+    model: Any, groups: Sequence[TokenGroup], device: torch.device
+) -> tuple[Tensor, Ints]:
     """The same from a row for each reply, as any architecture can give them."""
     pairs = [(group.prompt, reply) for group in groups for reply in group.replies]
     rows = [torch.tensor([*prompt, *reply[:-1]]) for prompt, reply in pairs]
@@ -96,21 +104,31 @@ def plain_reply_logits(model: Any, groups: Sequence[TokenGroup], device: torch.d
     logits_RLV = model(
         input_ids=tokens_RL, attention_mask=real_RL.long(), use_cache=False, **pixels
     ).logits
-    return logits_RLV[real_RL & (offsets_L >= firsts_R[:, None])]
+    rows_T = np.flatnonzero(np.concatenate([group.scored_T for group in groups]))
+    return logits_RLV[real_RL & (offsets_L >= firsts_R[:, None])], rows_T
+
+
+def keep_softcap(model: Any) -> None:
+    """Older transformers default to sdpa, which leaves out the cap on Gemma 2's scores."""
+    if getattr(model.config.get_text_config(), "attn_logit_softcapping", None):
+        _set_attention(model, "eager")
 
 
 def enable_sharing(model: Any) -> str | None:
     """Switches the model to shared attention, or leaves it as it was and says why."""
     if reason := _declared_obstacle(model):
         return reason
-    stock = model.config.get_text_config()._attn_implementation
-    with torch.no_grad():
-        expected = plain_reply_logits(model, PROBE, model.device).float()
+    config = model.config.get_text_config()
+    stock = config._attn_implementation
+    window = min(PROBE_WINDOW, getattr(config, "sliding_window", None) or 0)
+    with torch.no_grad(), overridden(config, "sliding_window", window):
+        expected = plain_reply_logits(model, PROBE, model.device)[0].float()
         # No list of architectures stays complete, so the model has to show that it works.
         try:
             _set_attention(model, SHARED_ATTENTION)
-            found = shared_reply_logits(model, PROBE, model.device).float()
-            gap = (found - expected).square().mean().sqrt() / expected.std()
+            follow_layouts(model)
+            logits_UV, rows_T = shared_reply_logits(model, PROBE, model.device)
+            gap = (logits_UV[rows_T].float() - expected).square().mean().sqrt() / expected.std()
             if not gap <= TOLERANCES[model.dtype]:
                 reason = "a trial gave other logits than the stock model's"
         except Exception as error:
@@ -118,6 +136,19 @@ def enable_sharing(model: Any) -> str | None:
     if reason:
         _set_attention(model, stock)
     return reason
+
+
+@contextmanager
+def overridden(config: Any, name: str, value: object) -> Iterator[None]:
+    """Changes a setting for a while, if the model uses it."""
+    if not (own := getattr(config, name, None)):
+        yield
+        return
+    setattr(config, name, value)
+    try:
+        yield
+    finally:
+        setattr(config, name, own)
 
 
 def _set_attention(model: Any, name: str) -> None:
@@ -128,12 +159,11 @@ def _set_attention(model: Any, name: str) -> None:
 
 def _declared_obstacle(model: Any) -> str | None:
     """What a trial on a few tokens would not show."""
-    config = model.config.get_text_config()
-    if not model.is_backend_compatible():
+    config, known = model.config.get_text_config(), {"full_attention", "sliding_attention"}
+    if gated_delta_layers(model):
+        known.add("linear_attention")
+    elif not model.is_backend_compatible():
         return "its attention cannot be replaced"
-    layer_types = set(getattr(config, "layer_types", None) or ())
-    if others := layer_types - {"full_attention"}:
+    if others := set(getattr(config, "layer_types", None) or ()) - known:
         return f"it has {min(others).replace('_', ' ')} layers"
-    if not layer_types and getattr(config, "sliding_window", None):
-        return "it attends through a sliding window"
     return None

@@ -84,13 +84,6 @@ class _MicroBatch:
     def lengths(self) -> list[int]:
         return [rollout.token_count or 0 for rollout in self.rollouts]
 
-    def sampled(self, values_T: Tensor) -> Tensor:
-        """From a value for each token after the prompts."""
-        if all(rollout.sampled_T is None for rollout in self.rollouts):
-            return values_T
-        mask_T = np.concatenate([rollout.mask_T for rollout in self.rollouts])
-        return values_T[torch.as_tensor(mask_T, device=values_T.device)]
-
 
 class Learner:
     def __init__(self, actor: Actor, options: ResolvedTrainOptions, temperature: float) -> None:
@@ -129,8 +122,8 @@ class Learner:
         # The first update is made by the very policy that sampled, so it needs no extra pass.
         with torch.no_grad():
             for micro in chain(*cut[1:]):
-                log_probs_T = self._actor.policy.log_probs(micro.groups, self._temperature)
-                micro.starting_log_probs_T = micro.sampled(log_probs_T)
+                policy = self._actor.policy
+                micro.starting_log_probs_T = policy.log_probs(micro.groups, self._temperature)
         return list(map(self._update, cut))
 
     def _cut(self, update: Update) -> list[_MicroBatch]:
@@ -157,7 +150,11 @@ class Learner:
         columns = torch.tensor(per_token, dtype=torch.float32, device=policy.placement.device)
 
         siblings = (list(filter(is_needed, group)) for group in update)
-        groups = [TokenGroup(g[0].prompt, [r.tokens or () for r in g]) for g in siblings if g]
+        groups = [
+            TokenGroup(g[0].prompt, [r.tokens or () for r in g], [r.mask_T for r in g])
+            for g in siblings
+            if g
+        ]
         activations = self._actor.activations
         enough = None if activations and activations.holds(groups) else self._enough
         pieces = list(
@@ -203,7 +200,7 @@ class Learner:
         log_probs_T, entropy_T = self._actor.policy.assess(
             micro.groups, self._temperature, entropy=options.entropy_bonus > 0
         )
-        log_probs_T, starting_T = micro.sampled(log_probs_T), micro.starting_log_probs_T
+        starting_T = micro.starting_log_probs_T
         starting_T = log_probs_T.detach() if starting_T is None else starting_T
         old_T = torch.where(micro.replayed_T > 0, micro.sampled_log_probs_T, starting_T)
         loss_T, clipped_T = policy_loss(
@@ -211,9 +208,9 @@ class Learner:
         )
         kl_T = torch.zeros_like(loss_T)
         if reference_T is not None:
-            kl_T = kl_estimate(log_probs_T, micro.sampled(reference_T))
+            kl_T = kl_estimate(log_probs_T, reference_T)
         if entropy_T is not None:
-            loss_T = loss_T - options.entropy_bonus * micro.sampled(entropy_T)
+            loss_T = loss_T - options.entropy_bonus * entropy_T
         loss = ((loss_T + options.kl * kl_T) * micro.weights_T).sum()
         return loss, {
             "loss": loss.item(),

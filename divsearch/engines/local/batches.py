@@ -1,0 +1,65 @@
+"""The replies that are waiting to be sampled, and which of them fit in memory together."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from divsearch.models.token_groups import Continued
+
+
+@dataclass(frozen=True)
+class Job:
+    """One reply."""
+
+    place: int
+    prompt: Sequence[int]
+    seed: int
+
+    @property
+    def opening(self) -> Sequence[int]:
+        """The part of the prompt that a group shares."""
+        return self.prompt.opening if isinstance(self.prompt, Continued) else self.prompt
+
+    @property
+    def so_far(self) -> Sequence[int]:
+        return self.prompt[len(self.opening) :]
+
+
+Batch = list[list[Job]]
+"""Each list of jobs has one opening."""
+
+
+class Waiting:
+    def __init__(self, jobs: Sequence[Job], max_tokens: int, *, shared: bool) -> None:
+        self._max_tokens, self._shared = max_tokens, shared
+        groups: dict[int, list[Job]] = {}
+        for job in jobs:
+            groups.setdefault(id(job.opening), []).append(job)
+        self._groups = deque(groups.values())
+
+    def __bool__(self) -> bool:
+        return bool(self._groups)
+
+    def take(self, tokens: int, *, must: bool) -> Batch:
+        """The next groups whose padded caches fit in `tokens`.
+
+        If none does and one `must`, it is cut, to as little as one reply.
+        """
+        batch: Batch = []
+        count = opening = later = 0
+        while self._groups:
+            group = self._groups[0]
+            opening = max(opening, len(group[0].opening))
+            later = max(later, *(len(job.prompt) - len(job.opening) for job in group))
+            per_group = opening if self._shared else 0
+            per_reply = opening - per_group + later + self._max_tokens
+            fitting = (tokens - (len(batch) + 1) * per_group) // per_reply - count
+            if fitting < len(group):
+                if must and not batch:
+                    batch.append(group[: max(1, fitting)])
+                    self._groups[0] = group[max(1, fitting) :]
+                    self._groups = deque(filter(None, self._groups))
+                break
+            batch.append(self._groups.popleft())
+            count += len(group)
+        return batch
