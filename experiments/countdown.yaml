@@ -8,14 +8,14 @@ warmup:
   group_size: 4
   lr: 2.0e-4
 train:
-  steps: 54
+  steps: 42
   batch_size: 8
   group_size: 16
-  lr: 2.0e-5
+  lr: 2.5e-5
   lr_schedule: cosine
   kl: 0.0
-  validate_every: 18
-  validate_problems: 30
+  validate_every: 0
+  validate_problems: 40
   validate_k: 16
 sampling:
   max_tokens: 14
@@ -24,15 +24,17 @@ embedder:
 engine:
   threads: 1
 methods:
+  grpo:
+    train: {validate_every: 7}
   group-vpo:
     method: {k: 8}
   vpo:
-    train: {steps: 18, validate_every: 6}
+    train: {steps: 14}
     sampling: {max_tokens: 42}
 eval:
   metrics: [pass@k]
-  k: [1, 4, 16, 32]
-  n: 32
+  k: [1, 4, 16]
+  n: 16
 sweep:
   methods: [grpo, group-vpo, mupo, vpo]
   seeds: [0, 1, 2]

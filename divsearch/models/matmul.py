@@ -4,8 +4,10 @@ An ordinary product lays its weights out for MKL again each time, which for a fe
 its work.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -15,6 +17,8 @@ from torch import Tensor, nn
 FEWEST_WEIGHTS = 1 << 16
 """A smaller layer's product costs less than any shortcut to it."""
 FEW_ROWS = range(4, 65)
+STEADY_PASSES = 4
+"""Packing costs several passes, so it waits until the number of rows has settled."""
 
 
 def product(layer: nn.Linear, inputs: Tensor, outputs: Callable[[], Tensor]) -> Tensor:
@@ -47,9 +51,23 @@ def large_linears(model: nn.Module) -> list[nn.Linear]:
     ]
 
 
+@dataclass
+class _Copy:
+    """It serves only the number of rows that it was made for, so fewer are padded."""
+
+    weight: Tensor | None = None
+    rows: int = 0
+    last_rows: int = 0
+    passes: int = 0
+    """Those in a row that have had `last_rows`."""
+
+    def serves(self, rows: int) -> bool:
+        return 0.75 * self.rows <= rows <= self.rows
+
+
 class PackedWeights:
     def __init__(self, model: nn.Module) -> None:
-        self._copies: dict[nn.Linear, tuple[int, Tensor]] | None = None
+        self._copies: dict[nn.Linear, _Copy] | None = None
         has_kernel = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
         layers = large_linears(model) if has_kernel else []
         self.bytes = sum(4 * layer.weight.numel() for layer in layers)
@@ -59,7 +77,7 @@ class PackedWeights:
     @contextmanager
     def in_use(self) -> Iterator[None]:
         """For a block with no gradients, in which the weights do not change."""
-        self._copies = {}
+        self._copies = defaultdict(_Copy)
         try:
             yield
         finally:
@@ -69,12 +87,18 @@ class PackedWeights:
         rows = inputs.numel() // layer.in_features
         if self._copies is None or rows not in FEW_ROWS:
             return nn.functional.linear(inputs, layer.weight, layer.bias)
-        if layer not in self._copies or self._copies[layer][0] < rows:
-            self._copies[layer] = rows, torch.ops.mkl._mkl_reorder_linear_weight(layer.weight, rows)
-        height, packed = self._copies[layer]
-        if rows == height:
-            return torch.ops.mkl._mkl_linear(inputs, packed, layer.weight, layer.bias, height)
-        # A copy serves only the number of rows that it was made for.
-        padded = nn.functional.pad(inputs.flatten(0, -2), (0, 0, 0, height - rows))
-        outputs = torch.ops.mkl._mkl_linear(padded, packed, layer.weight, layer.bias, height)
+        copy = self._copies[layer]
+        copy.passes, copy.last_rows = copy.passes + 1 if rows == copy.last_rows else 1, rows
+        if not copy.serves(rows) and copy.passes >= STEADY_PASSES:
+            copy.rows, copy.weight = (
+                rows,
+                torch.ops.mkl._mkl_reorder_linear_weight(layer.weight, rows),
+            )
+        if not copy.serves(rows):
+            return nn.functional.linear(inputs, layer.weight, layer.bias)
+        flat = inputs.flatten(0, -2)
+        padded = flat if rows == copy.rows else nn.functional.pad(flat, (0, 0, 0, copy.rows - rows))
+        outputs = torch.ops.mkl._mkl_linear(
+            padded, copy.weight, layer.weight, layer.bias, copy.rows
+        )
         return outputs[:rows].unflatten(0, inputs.shape[:-1])
