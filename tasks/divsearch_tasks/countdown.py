@@ -3,15 +3,17 @@
 import re
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from divsearch import Problem, Prompting, Rewards, Split, Task, UsageError
+from divsearch import Problem, Prompting, Rewards, Split, Task
+from divsearch_tasks.generated import distinct_puzzles
 from divsearch_tasks.grading.arithmetic import evaluate
 
-SPLIT_OF_TENTH = ("test", "validation", *["train"] * 8)
-DRAWS_PER_PUZZLE = 200
+Puzzle = tuple[dict[str, Any], str]
+"""A problem's data, and a solution."""
 LONGEST_EXPRESSION = 200
 
 SPELLINGS = {
@@ -54,33 +56,19 @@ class CountdownTask(Task):
     """Puzzles in the test split."""
 
     def problems(self, split: Split) -> Iterator[Problem]:
-        """A puzzle's own content gives its split, so no sizes can make two splits share one."""
-        rng = np.random.default_rng(SPLIT_OF_TENTH.index(split))
-        wanted, seen = getattr(self, f"{split}_size"), set[tuple[int, ...]]()
-        for _ in range(DRAWS_PER_PUZZLE * wanted):
-            numbers = rng.integers(2, self.largest + 1, self.numbers).tolist()
-            solution = random_expression(numbers, rng)
-            target = value_of(solution)
-            if not target or target.denominator != 1 or not 0 < target <= self.largest_target:
-                continue
-            puzzle = (int(target), *sorted(numbers))
-            tenth = np.random.SeedSequence(puzzle).generate_state(1)[0] % 10
-            if SPLIT_OF_TENTH[tenth] == split and puzzle not in seen:
-                seen.add(puzzle)
-                data = {"numbers": numbers, "target": int(target)}
-                yield Problem(
-                    id=str(len(seen) - 1),
-                    data=data,
-                    components=("correct",),
-                    gold=solution,
-                    visible=("correct",),
-                )
-                if len(seen) == wanted:
-                    return
-        raise UsageError(
-            f"The generator found {len(seen)} distinct {split} puzzles, and {wanted} are wanted.",
-            f"Lower task.{split}_size, or raise task.numbers or task.largest.",
-        )
+        wanted, fix = getattr(self, f"{split}_size"), "raise task.numbers or task.largest"
+        for number, (data, solution) in enumerate(distinct_puzzles(self._draw, split, wanted, fix)):
+            names = ("correct",)
+            yield Problem(id=str(number), data=data, components=names, gold=solution, visible=names)
+
+    def _draw(self, rng: np.random.Generator) -> tuple[tuple[int, ...], Puzzle] | None:
+        numbers = rng.integers(2, self.largest + 1, self.numbers).tolist()
+        solution = random_expression(numbers, rng)
+        target = value_of(solution)
+        if not target or target.denominator != 1 or not 0 < target <= self.largest_target:
+            return None
+        data = {"numbers": numbers, "target": int(target)}
+        return (int(target), *sorted(numbers)), (data, solution)
 
     def prompt(self, problem: Problem, prompting: Prompting) -> str:
         numbers, target = map(str, problem.data["numbers"]), problem.data["target"]
