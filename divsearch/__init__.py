@@ -19,10 +19,11 @@ _EXPORTS = {
     "core.endpoint_options": ["JudgeOptions"],
     "core.engine": ["Engine", "Model", "OnReply", "Request"],
     "core.environment": ["loading_model"],
+    "core.episode": ["Environment", "EpisodeTask"],
     "core.errors": ["DivsearchError", "UsageError"],
     "core.estimator": ["Estimate", "Estimator", "Need", "Step", "unit_rows", "z_score"],
     "core.group": ["Group", "Pool"],
-    "core.messages": ["ImagePart", "Message", "TextPart"],
+    "core.messages": ["ImagePart", "Message", "TextPart", "as_chat"],
     "core.plugin": ["FileFunction", "hookimpl", "plugin_option"],
     "core.problem": ["Problem", "Prompting", "Split"],
     "core.reading": ["FieldError", "LeftOut", "Upstream", "row_field", "row_images", "row_literal"],
@@ -73,6 +74,8 @@ if TYPE_CHECKING:
     from divsearch.core.engine import OnReply as OnReply
     from divsearch.core.engine import Request as Request
     from divsearch.core.environment import loading_model as loading_model
+    from divsearch.core.episode import Environment as Environment
+    from divsearch.core.episode import EpisodeTask as EpisodeTask
     from divsearch.core.errors import DivsearchError as DivsearchError
     from divsearch.core.errors import UsageError as UsageError
     from divsearch.core.estimator import Estimate as Estimate
@@ -86,6 +89,7 @@ if TYPE_CHECKING:
     from divsearch.core.messages import ImagePart as ImagePart
     from divsearch.core.messages import Message as Message
     from divsearch.core.messages import TextPart as TextPart
+    from divsearch.core.messages import as_chat as as_chat
     from divsearch.core.plugin import FileFunction as FileFunction
     from divsearch.core.plugin import hookimpl as hookimpl
     from divsearch.core.plugin import plugin_option as plugin_option

@@ -10,7 +10,7 @@ from divsearch.config.judge import settle_judge
 from divsearch.core.errors import DivsearchError, UsageError
 from divsearch.core.estimator import Estimator, Step
 from divsearch.core.group import Group, lowest_rewards, missing_lowered
-from divsearch.core.messages import Message, TextPart, as_text_chat, images_in
+from divsearch.core.messages import Message, TextPart, as_chat, images_in
 from divsearch.core.problem import Problem, Prompting, Split
 from divsearch.core.rollout import Rollout
 from divsearch.data.folder import DataFolder
@@ -71,7 +71,7 @@ class Bridge:
         rows = []
         for problem, messages in self._prompts(split):
             row: dict[str, Any] = {
-                "prompt": as_text_chat(messages),
+                "prompt": as_chat(messages),
                 "divsearch": [split, problem.id],
             }
             if self._data.has_images:
@@ -108,7 +108,7 @@ class Bridge:
         rows = [
             {
                 "data_source": self._task.name,
-                "prompt": as_text_chat(messages),
+                "prompt": as_chat(messages),
                 "reward_model": {"style": "rule", "ground_truth": ""},
                 "extra_info": {"id": problem.id, "split": split, "index": index},
             }

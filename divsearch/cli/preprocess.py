@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -43,6 +44,10 @@ def preprocess(
             help="For qa: a function that scores an answer. Repeatable.",
         ),
     ] = None,
+    tools: Annotated[
+        Path | None,
+        Option(metavar="FILE.py", help="For qa: a file of functions that the model may call."),
+    ] = None,
     out: flags.Out = None,
     assignments: flags.Set = None,
     plugins: flags.Plugins = None,
@@ -61,6 +66,7 @@ def preprocess(
             split=split,
             holdout=holdout,
             reward=reward,
+            tools=tools,
             out=out,
             options=parse_assignments(assignments or ()),
             plugins=plugins or (),

@@ -18,8 +18,8 @@ from divsearch.core.messages import (
     ImagePart,
     Message,
     TextPart,
+    as_chat,
     as_messages,
-    as_text_chat,
     images_in,
 )
 from divsearch.core.rollout import Rollout
@@ -131,7 +131,7 @@ class ChatClient:
 
     def _check_body(self, sampling: Sampling) -> dict[str, Any]:
         brief = sampling.model_copy(update={"max_tokens": CHECK_TOKENS})
-        return self._body(as_text_chat(as_messages(CHECK_PROMPT)), 0, brief)
+        return self._body(as_chat(as_messages(CHECK_PROMPT)), 0, brief)
 
 
 def _truncation_fields(dialect: str | None, sampling: Sampling) -> dict[str, Any]:
@@ -154,7 +154,7 @@ def _chat(messages: Sequence[Message], sampling: Sampling) -> list[dict[str, Any
         {"role": message.role, "content": list(map(typed, message.parts))}
         if images_in([message])
         else plain
-        for message, plain in zip(messages, as_text_chat(messages), strict=True)
+        for message, plain in zip(messages, as_chat(messages), strict=True)
     ]
 
 

@@ -17,7 +17,7 @@ from divsearch.core.console import say
 from divsearch.core.endpoint_options import JudgeOptions
 from divsearch.core.environment import cache_folder
 from divsearch.core.errors import UsageError, describe
-from divsearch.core.messages import Message, as_messages, as_text_chat, images_in
+from divsearch.core.messages import Message, as_chat, as_messages, images_in
 from divsearch.core.rollout import NotScored, Rollout
 from divsearch.core.sampling import Sampling
 from divsearch.core.seeds import content_hash
@@ -213,7 +213,7 @@ class Judge:
             [
                 *settings,
                 self._sampling.model_dump(),
-                as_text_chat(chat),
+                as_chat(chat),
                 *(p.digest for p in images_in(chat)),
             ]
         )

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from divsearch.core.messages import Message, as_messages, as_text_chat
+from divsearch.core.messages import Message, as_chat, as_messages
 from divsearch.core.reply import Reply
 from divsearch.core.seeds import content_hash
 
@@ -37,7 +37,7 @@ def fenced(texts: Sequence[tuple[str, str]]) -> str:
 
 
 def rating_prompt(case: JudgeCase, rubric: Mapping[str, str], scale: tuple[int, int]) -> str:
-    texts = [(turn["role"], turn["content"]) for turn in as_text_chat(as_messages(case.prompt))]
+    texts = [(turn["role"], turn["content"]) for turn in as_chat(as_messages(case.prompt))]
     if case.reference is not None:
         texts.append(("reference answer", case.reference))
     texts.append(("answer to rate", case.answer))

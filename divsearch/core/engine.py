@@ -22,6 +22,8 @@ class Request:
     messages: Sequence[Message]
     seeds: Sequence[int]
     """One for each reply. A reply depends on its own seed, and not on what is sampled beside it."""
+    is_turn: bool = False
+    """The replies are turns of episodes, so the next call is likely to go on from them."""
 
 
 OnReply = Callable[[int, Rollout], None]
@@ -92,6 +94,11 @@ class Engine(Plugin):
     seen, its replies are reused only to finish a job."""
     gives_log_probs: ClassVar[bool] = False
     """Its rollouts have `log_probs_T`."""
+
+    @property
+    def keeps_step(self) -> bool:
+        """Episodes take each turn together, so that no timing decides what is batched with what."""
+        return False
 
     def load(self, model: Model, sampling: Sampling) -> None:
         """Gets ready to sample. It is called only if the sample cache lacks a reply."""

@@ -1,12 +1,16 @@
 """Chat messages with typed parts, and stating a goal's weights in them."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from itertools import cycle
 from string import ascii_letters
-from typing import Literal
+from typing import Any, Literal
+
+from divsearch.core.reply import Reply, ToolCall
 
 IMAGE_MARK = "<image>"
+CALL = re.compile(r"<tool_call>(?:(?!<tool_call>).)*?</tool_call>", re.DOTALL)
 
 TALLY_MARKS = 20
 
@@ -32,8 +36,29 @@ class ImagePart:
 
 @dataclass(frozen=True)
 class Message:
-    role: Literal["system", "user", "assistant"]
+    role: Literal["system", "user", "assistant", "tool"]
+    """The tool messages after a turn answer its calls in order."""
     content: str | Sequence[TextPart | ImagePart]
+    _: KW_ONLY
+    tools: Sequence[Mapping[str, Any]] = ()
+    """On a conversation's first message, the schemas of the tools on offer."""
+    tool_calls: Sequence[ToolCall] = ()
+    reasoning: str | None = None
+    tokens: Sequence[int] | None = None
+    """Of a turn that the model took. Later prompts hold these, and never its text encoded again."""
+
+    @staticmethod
+    def of_reply(reply: Reply) -> "Message":
+        calls = tuple(reply.tool_calls)
+        content = CALL.sub("", reply).strip() if calls else reply.content
+        return Message(
+            "assistant", content, tool_calls=calls, reasoning=reply.reasoning, tokens=reply.tokens
+        )
+
+    @property
+    def text(self) -> str:
+        """With a mark for each image."""
+        return "".join(p.text if isinstance(p, TextPart) else IMAGE_MARK for p in self.parts)
 
     @property
     def parts(self) -> Sequence[TextPart | ImagePart]:
@@ -49,17 +74,37 @@ def images_in(messages: Sequence[Message]) -> list[ImagePart]:
     return [part for message in messages for part in message.parts if isinstance(part, ImagePart)]
 
 
-def as_text_chat(messages: Sequence[Message]) -> list[dict[str, str]]:
-    """The role-and-content form of veRL's parquet layout, with a mark for each image."""
-    return [
-        {
-            "role": message.role,
-            "content": "".join(
-                part.text if isinstance(part, TextPart) else IMAGE_MARK for part in message.parts
-            ),
-        }
-        for message in messages
-    ]
+def as_chat(messages: Sequence[Message]) -> list[dict[str, Any]]:
+    """As chat templates take them. A call's arguments are a dictionary, empty if malformed."""
+    chat: list[dict[str, Any]] = []
+    unanswered: list[dict[str, Any]] = []
+    for place, message in enumerate(messages):
+        chat.append({"role": message.role, "content": message.text})
+        if message.tool_calls:
+            chat[-1]["tool_calls"] = [
+                {
+                    "id": f"c{place:04}n{number:03}",  # Mistral takes only nine letters and digits.
+                    "type": "function",
+                    "function": {"name": call.name, "arguments": call.parsed() or {}},
+                }
+                for number, call in enumerate(message.tool_calls)
+            ]
+            unanswered = list(chat[-1]["tool_calls"])
+        elif message.role == "tool" and unanswered:
+            call = unanswered.pop(0)
+            chat[-1] |= {"name": call["function"]["name"], "tool_call_id": call["id"]}
+    return chat
+
+
+def transcript(messages: Sequence[Message]) -> str:
+    """For a person to read."""
+
+    def shown(message: Message) -> str:
+        thought = f"<think>{message.reasoning}</think>" if message.reasoning else ""
+        calls = (f"<tool_call>{call.as_json()}</tool_call>" for call in message.tool_calls)
+        return f"{message.role}: {' '.join(filter(None, [thought, message.text, *calls]))}"
+
+    return "\n\n".join(map(shown, messages))
 
 
 def goal_in_words(weights: Mapping[str, float], meanings: Mapping[str, str]) -> str:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 THOUGHT_MARKS = {
     "<think>": "</think>",
@@ -32,6 +33,8 @@ RECIPIENT = re.compile(r"to=(?:functions\.)?([\w.-]++)")
 # What is left of it when a trainer decodes without special tokens.
 BARE_ANALYSIS = re.compile(r"analysis[A-Z][a-z']*+[ ,:](?!=)")
 BARE_FINAL = "assistantfinal"
+FUNCTION = re.compile(r"\s*+<function=([^<>\s]++)>")
+"""How Qwen3.5 and Qwen3-Coder begin a call, in place of JSON."""
 
 
 def tagged_places(text: str, tag: str, *, ignore_case: bool = False) -> Iterator[tuple[int, int]]:
@@ -60,6 +63,13 @@ class ToolCall:
     name: str
     arguments: str
     """JSON, as the model wrote it. It may be malformed."""
+
+    def parsed(self) -> dict[str, Any] | None:
+        """The arguments, unless they are not a JSON object."""
+        with suppress(ValueError, RecursionError):
+            if isinstance(arguments := json.loads(self.arguments.strip() or "{}"), dict):
+                return arguments
+        return None
 
     def as_json(self) -> str:
         return f'{{"name": {json.dumps(self.name)}, "arguments": {self.arguments.strip() or "{}"}}}'
@@ -117,9 +127,12 @@ class Reply(str):
 
     @property
     def tool_calls(self) -> list[ToolCall]:
-        """Those of a server's field or a channel, and any `<tool_call>` of JSON in the content."""
+        """Those of a server's field or a channel, and any `<tool_call>` in the content."""
         calls = list(self._calls)
         for span in tagged_spans(self, "tool_call"):
+            if function := FUNCTION.match(span):
+                calls.append(ToolCall(function[1], json.dumps(_parameters(span))))
+                continue
             with suppress(ValueError, RecursionError):
                 call = json.loads(span)
                 if isinstance(call, dict) and isinstance(call.get("name"), str):
@@ -176,6 +189,15 @@ def read_reply(
     reply._thoughts, reply._calls = [*apart, *analyses, *thoughts], [*calls, *tool_calls]
     reply.tokens, reply.finished = tokens, finished
     return reply
+
+
+def _parameters(call: str) -> dict[str, str]:
+    """Every value is text, since only the tool knows its type."""
+    parts = (part.partition(">") for part in call.split("<parameter=")[1:])
+    return {
+        name: rest.partition("</parameter>")[0].removeprefix("\n").removesuffix("\n")
+        for name, _, rest in parts
+    }
 
 
 def _if_response_tag(mark: re.Match[str]) -> str:

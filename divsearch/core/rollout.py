@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from divsearch.core.arrays import Bools, Floats
+from divsearch.core.messages import Message
 from divsearch.core.reply import Reply, ToolCall, read_reply
 
 GIVEN_UP = "the server stopped answering"
@@ -32,6 +33,19 @@ class Status(StrEnum):
     SOLVED = "solved"
     """At least one answer solves the problem."""
     WRONG = "wrong"
+
+
+class Ending(StrEnum):
+    """Why an episode ended. At a limit its status is truncated, and in the last three failed."""
+
+    DONE = "done"
+    TURNS = "turn-limit"
+    TOKENS = "token-limit"
+    TIME = "timed-out"
+    BROKEN = "broken"
+    """The environment raised."""
+    UNANSWERED = "unanswered"
+    """The engine gave no reply."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +77,14 @@ class Rollout:
     reported_tokens: int | None = None
     """A server's count of what it generated, reasoning included."""
     reported_prompt_tokens: int | None = None
+
+    # Of an episode, whose `text` is that of the model's turns.
+    ending: Ending | None = None
+    opening: Sequence[Message] = field(default=(), compare=False, repr=False)
+    turns: Sequence[Message] = ()
+    """The conversation after its opening."""
+    earned: Mapping[str, float] | Exception | None = field(default=None, compare=False)
+    """What the environment gave, before scoring has checked it."""
 
     # From scoring.
     stated: tuple[str | None, ...] = ()
@@ -137,6 +159,9 @@ class Rollout:
         if all(answer is None for answer in self.answers):
             return Status.UNPARSED
         return Status.SOLVED if self.solved_M.any() else Status.WRONG
+
+
+NO_ROOM = Rollout(text="", truncated=True, too_long=True, tokens=(), log_probs_T=np.empty(0))
 
 
 def _text_and_thought(content: Any) -> tuple[str, str]:

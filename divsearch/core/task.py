@@ -61,6 +61,11 @@ class Task(Plugin):
     answer_tag: str | None = Field(None, pattern=r"^[^\s<>/]+$")
     """Ask for the answer in this tag, such as `answer`, and read it from there."""
 
+    @property
+    def has_episodes(self) -> bool:
+        """See `EpisodeTask`."""
+        return False
+
     def spec(self) -> dict[str, Any]:
         unset = [key for key in ("judge", "system_prompt", "answer_tag") if not getattr(self, key)]
         return {key: value for key, value in super().spec().items() if key not in unset}

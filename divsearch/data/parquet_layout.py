@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from divsearch.core.errors import DivsearchError, UsageError
-from divsearch.core.messages import as_messages, as_text_chat, images_in
+from divsearch.core.messages import as_chat, as_messages, images_in
 from divsearch.core.problem import Problem, Prompting, Split
 from divsearch.core.seeds import content_hash
 from divsearch.core.task import Task
@@ -101,7 +101,7 @@ def _as_row(problem: Problem, task: Task, split: Split, index: int) -> Row:
         )
     return {
         "data_source": task.name,
-        "prompt": as_text_chat(messages),
+        "prompt": as_chat(messages),
         "images": [
             {"image": f"{IMAGES}/{Path(part.path).name}" if part.digest else None}
             for part in images_in(messages)

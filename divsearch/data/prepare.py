@@ -1,5 +1,6 @@
 """From a task, or a source of its problems, to a data folder."""
 
+import inspect
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
@@ -38,12 +39,13 @@ def preprocess_task(
     split: str | None = None,
     holdout: float | None = None,
     rewards: Sequence[str] = (),
+    tools: str | Path | None = None,
     out: str | Path | None = None,
     options: Mapping[str, Any] | None = None,
     plugins: Sequence[str | Path] = (),
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    registry, built = _build_task(task, as_tree(options), plugins, rewards)
+    registry, built = _build_task(task, as_tree(options), plugins, rewards, tools)
     wanted = _wanted(split, holdout, subset, source)
     folder = Path(out) if out else home() / "data" / task
     with claimed(folder):
@@ -115,10 +117,15 @@ def _prepare(
 
 
 def _build_task(
-    name: str, settings: Mapping[str, Any], plugins: Sequence[str | Path], rewards: Sequence[str]
+    name: str,
+    settings: Mapping[str, Any],
+    plugins: Sequence[str | Path],
+    rewards: Sequence[str],
+    tools: str | Path | None,
 ) -> tuple[Registry, Task]:
     """A reward's file is one more plugin file, so it travels and is trusted as they are."""
     plugins = [*plugins, *(FileFunction.split(reward)[0] for reward in rewards)]
+    plugins += [Path(tools).expanduser()] if tools else []
     registry = Registry(gather_plugin_files(plugins))
     fields = registry.find(Task, name).model_fields
     if rewards and "reward" not in fields:
@@ -126,10 +133,30 @@ def _build_task(
             f"The task '{name}' has its own reward, and takes no --reward.",
             "Use the task qa for a reward of your own.",
         )
+    if tools and "tools" not in fields:
+        raise UsageError(f"The task '{name}' takes no --tools.", "Use the task qa.")
     check_keys(settings, {"task": fields})
     reward = list(rewards) if len(rewards) > 1 else next(iter(rewards), None)
-    spec = given(reward=reward) | section(settings, "task") | {"name": name}
+    offered = _tools_in(Path(tools).name, registry, rewards) if tools else None
+    spec = given(reward=reward, tools=offered) | section(settings, "task") | {"name": name}
     return registry, registry.build(Task, spec, "task")
+
+
+def _tools_in(file: str, registry: Registry, rewards: Sequence[str]) -> list[str]:
+    """Its public functions that are no reward, and any class that has TRL's `reset`."""
+    taken = {name for path, name in map(FileFunction.split, rewards) if path.name == file}
+    names = [
+        f"{file}:{name}"
+        for name, member in registry.defined_in(file).items()
+        if name not in taken and not name.startswith(("_", "divsearch_"))
+        if inspect.isfunction(member) or hasattr(member, "reset")
+    ]
+    if not names:
+        raise UsageError(
+            f"{file} defines no tool.",
+            "Define a typed, documented function whose name has no underscore in front.",
+        )
+    return names
 
 
 def _wanted(

@@ -55,6 +55,7 @@ def preprocess(
     split: str | None = None,
     holdout: float | None = None,
     reward: str | Sequence[str] | None = None,
+    tools: str | Path | None = None,
     out: str | Path | None = None,
     options: Mapping[str, Any] | None = None,
     plugins: Sequence[str | Path] = (),
@@ -73,6 +74,7 @@ def preprocess(
             split=split,
             holdout=holdout,
             rewards=[reward] if isinstance(reward, str) else reward or (),
+            tools=tools,
             out=out,
             options=options,
             plugins=plugins,
@@ -83,9 +85,10 @@ def preprocess(
             "preprocess takes one task, or one suite.",
             "Name a task from `divsearch plugins list`, or give --suite mupo.",
         )
-    if subset or split or holdout or reward or plugins:
+    if subset or split or holdout or reward or tools or plugins:
         raise UsageError(
-            "--subset, --split, --holdout, --reward and --plugin are for one task, not a suite.",
+            "--subset, --split, --holdout, --reward, --tools and --plugin are for one task, not a "
+            "suite.",
             "Leave them out, or prepare that task by itself.",
         )
     return _preprocess_suite(suite, source, out, options, overwrite=overwrite)

@@ -4,20 +4,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
 
-import numpy as np
 from pydantic import PrivateAttr
 
 from divsearch.clients.judge import judging_job
 from divsearch.core.console import say
 from divsearch.core.engine import Engine, OnReply, Request
 from divsearch.core.errors import DivsearchError, UsageError
-from divsearch.core.rollout import Rollout
+from divsearch.core.messages import Message
+from divsearch.core.rollout import NO_ROOM, Rollout
 from divsearch.core.sampling import Sampling
 from divsearch.core.seeds import content_hash
 from divsearch.evaluation.generation import Generation
 from divsearch.store.sample_cache import SampleCache, discard_caches, samples_folder
-
-NO_ROOM = Rollout(text="", truncated=True, too_long=True, tokens=(), log_probs_T=np.empty(0))
 
 
 @dataclass(frozen=True)
@@ -95,6 +93,10 @@ class CachingEngine(Engine):
     def _is_unseen(self) -> bool:
         return self._generation.engine.is_remote and not self._job.reuse
 
+    @property
+    def keeps_step(self) -> bool:
+        return self._generation.engine.keeps_step
+
     def close(self) -> None:
         self._files.close()
         self._held.release()
@@ -111,7 +113,7 @@ class CachingEngine(Engine):
                 first = len(replies) + len(missing)
                 replies |= dict.fromkeys(range(first, first + len(request.seeds)), NO_ROOM)
                 continue
-            prompt, seeds = content_hash([asdict(message) for message in request.messages]), []
+            prompt, seeds = content_hash(list(map(_fields, request.messages))), []
             for seed in request.seeds:
                 index, key = len(replies) + len(missing), f"{prompt[:32]}-{seed:x}"
                 if not self._job.fresh and (reply := caches[0].get(key)):
@@ -120,7 +122,7 @@ class CachingEngine(Engine):
                     missing.append((index, key))
                     seeds.append(seed)
             if seeds:
-                wanted.append(Request(request.messages, seeds))
+                wanted.append(replace(request, seeds=seeds))
         self._reused += sum(not reply.too_long for reply in replies.values())
         if on_reply:
             for index, reply in replies.items():
@@ -166,3 +168,7 @@ class CachingEngine(Engine):
             if name not in self._caches:
                 self._caches[name] = self._files.enter_context(SampleCache(name))
         return [self._caches[name] for name in names]
+
+
+def _fields(message: Message) -> dict[str, object]:
+    return {name: value for name, value in asdict(message).items() if value or name == "content"}

@@ -11,11 +11,12 @@ from divsearch.config.metrics import GREEDY, INDEPENDENT, Metric, named_diagnost
 from divsearch.config.options import DEFAULT_KS, EvalOptions
 from divsearch.config.tree import Arguments, Config
 from divsearch.core.console import say
+from divsearch.core.episode import check_one_answer
 from divsearch.core.errors import UsageError
 from divsearch.core.estimator import Estimator
 from divsearch.core.problem import Problem, Prompting
 from divsearch.core.rollout import Rollout
-from divsearch.core.search import VerifiedSearch
+from divsearch.core.search import AdaptiveSearch, VerifiedSearch
 from divsearch.core.seeds import derive_rng
 from divsearch.core.task import Task
 from divsearch.data.folder import DataFolder
@@ -114,6 +115,7 @@ def plan_search(
     task, options = config.task, config.eval
     answers = options.answers or (subject.config.answers if subject.config else 1)
     check_rubric(task, problems)
+    check_one_answer(task, answers)
 
     fewest = min(map(len, stored.values())) if stored else options.n
     pool_size = fewest * answers if fewest else None
@@ -151,7 +153,17 @@ def plan_search(
 def _check_metrics(
     metrics: Sequence[Metric], task: Task, problems: Sequence[Problem], *, is_stored: bool
 ) -> None:
+    if task.has_episodes and is_stored:
+        raise UsageError(
+            f"These '{task.name}' problems are played in episodes, and --completions has no model.",
+            "Name a model. The sample cache spares it any turn that it has taken before.",
+        )
     for metric in metrics:
+        if task.has_episodes and isinstance(metric.strategy, AdaptiveSearch):
+            raise UsageError(
+                f"{metric.name} rewrites answers, and an episode has to be played.",
+                "Use a search over a pool, such as best@k, maj@k or rerank@k.",
+            )
         if is_stored and metric.source != INDEPENDENT:
             instead = "For replies that were decoded greedily, use pass@1. "
             raise UsageError(

@@ -10,7 +10,7 @@ from divsearch.config.identity import experiment_hash
 from divsearch.config.metrics import DIAGNOSE, GREEDY, INDEPENDENT, Metric
 from divsearch.core.console import say
 from divsearch.core.errors import DivsearchError
-from divsearch.core.messages import as_text_chat
+from divsearch.core.messages import as_chat
 from divsearch.core.search import AdaptiveSearch
 from divsearch.data.parquet_layout import problems_hash
 from divsearch.evaluation.batches import Batch
@@ -215,7 +215,7 @@ def _problem_lines(
             "weights": dict(zip(problem.components, problem.weights_D.tolist(), strict=True)),
             "hidden": problem.hidden_components,
             **{key: _values_at(index, own) for key, own in extremes.items()},
-            "prompt": as_text_chat(question.messages(plan.task)),
+            "prompt": as_chat(question.messages(plan.task)),
             "images": [{"path": image.path, "digest": image.digest} for image in problem.images],
             "pictures": {answer: drawn for answer, drawn in drawings.items() if drawn},
         }

@@ -11,7 +11,7 @@ from divsearch.core.console import say, warn
 from divsearch.core.endpoint_options import JudgeOptions
 from divsearch.core.errors import UsageError
 from divsearch.core.group import Pool
-from divsearch.core.messages import as_messages, as_text_chat
+from divsearch.core.messages import as_chat, as_messages
 from divsearch.core.problem import Problem, Prompting
 from divsearch.core.search import VerifiedSearch
 from divsearch.core.task import Rewards, Task
@@ -113,7 +113,7 @@ class Verifier:
         assert self._model
         chats = []
         for problem, answer in items:
-            row = {"messages": as_text_chat(as_messages(self._task.prompt(problem, Prompting())))}
+            row = {"messages": as_chat(as_messages(self._task.prompt(problem, Prompting())))}
             chat = self._model.read_row(row, problem.id)
             assert isinstance(chat, Problem)
             chats.append((chat, answer))

@@ -10,17 +10,16 @@ from jinja2 import TemplateError
 
 from divsearch.core.errors import UsageError, describe
 from divsearch.core.images import limited_size, shown_image
-from divsearch.core.messages import Message, TextPart, as_text_chat, images_in
+from divsearch.core.messages import Message, TextPart, as_chat, images_in
 from divsearch.core.reply import CONTROL, MESSAGE, OPENING, THOUGHT_MARKS
 from divsearch.core.sampling import Sampling, stop_position
+from divsearch.models.turns import MARK, ZERO_WIDTH_SPACE, Turns, with_tools_in_words
 
 if TYPE_CHECKING:
     from divsearch.models.vision.families import Vision
 
 NEVER = -100.0
 """The logit bias by which vLLM bans a token."""
-ZERO_WIDTH_SPACE = "\u200b"
-MARK = "DIVSEARCH-TEXT"
 
 PROMPT_END = 64
 """Tokens, which hold all that a template writes to begin a reply."""
@@ -58,14 +57,41 @@ class Chat:
     def encode_prompts(
         self, prompts: Sequence[Sequence[Message]], sampling: Sampling
     ) -> list[list[int]]:
-        """One with images is a `ImagePrompt`."""
+        """One with images is an `ImagePrompt`, and one with turns of the model's is `Continued`."""
+        firsts = [self._turns.opening(each) for each in prompts]
+        distinct = {tuple(map(id, opening)): opening for opening in firsts}
+        encoded = dict(
+            zip(distinct, self._encode_openings([*distinct.values()], sampling), strict=True)
+        )
+        return [
+            self._turns.continued(encoded[tuple(map(id, first))], messages, len(first), sampling)
+            for first, messages in zip(firsts, prompts, strict=True)
+        ]
+
+    @cached_property
+    def _turns(self) -> Turns:
+        return Turns(self)
+
+    def _encode_openings(
+        self, prompts: Sequence[Sequence[Message]], sampling: Sampling
+    ) -> list[list[int]]:
+        if len(prompts) > 1 and any(each[0].tools for each in prompts):  # A batch has one list.
+            return [self._encode_openings([each], sampling)[0] for each in prompts]
+        if not prompts:
+            return []
+        if tools := prompts[0][0].tools:
+            if self._turns.knows_tools(sampling):
+                arguments = sampling.chat_template_args | {"tools": list(tools)}
+                sampling = sampling.model_copy(update={"chat_template_args": arguments})
+            else:
+                prompts = [with_tools_in_words(prompts[0])]
         if any(each[0].role == "system" for each in prompts) and not self._shows_system_turns:
             prompts = list(map(_system_in_first_turn, prompts))
         if self.vision is None:
             if any(map(images_in, prompts)):
                 raise ValueError("a model that reads text alone was given an image")
-            return self._encode_chats(list(map(as_text_chat, prompts)), sampling)
-        encoded = self._encode_chats([self._typed_chat(each) for each in prompts], sampling)
+            return self._encode_chats(prompts, sampling)
+        encoded = self._encode_chats(prompts, sampling)
         pairs = zip(encoded, prompts, strict=True)
         return [self._with_images(tokens, messages, sampling) for tokens, messages in pairs]
 
@@ -73,7 +99,7 @@ class Chat:
     def _shows_system_turns(self) -> bool:
         """Some templates refuse one, as Gemma 2's does, and some leave it out in silence."""
         turns = [Message("system", MARK), Message("user", "?")]
-        chat = self._typed_chat(turns) if self.vision else as_text_chat(turns)
+        chat = self._typed_chat(turns) if self.vision else as_chat(turns)
         try:
             return not self.tokenizer.chat_template or MARK in self.tokenizer.apply_chat_template(
                 chat, tokenize=False
@@ -91,14 +117,14 @@ class Chat:
             return {"type": "text", "text": inert}
 
         return [
-            {
-                "role": message.role,
+            plain
+            | {
                 "content": [
                     text(part) if isinstance(part, TextPart) else {"type": "image"}
                     for part in message.parts
                 ],
             }
-            for message in messages
+            for message, plain in zip(messages, as_chat(messages), strict=True)
         ]
 
     def _with_images(
@@ -118,13 +144,18 @@ class Chat:
         )
 
     def _encode_chats(
-        self, chats: Sequence[list[dict[str, Any]]], sampling: Sampling
+        self, prompts: Sequence[Sequence[Message]], sampling: Sampling
     ) -> list[list[int]]:
+        texts = self.rendered(prompts, sampling)
+        return self.encode(texts, add_special_tokens=not self.tokenizer.chat_template)
+
+    def rendered(self, prompts: Sequence[Sequence[Message]], sampling: Sampling) -> list[str]:
+        """Up to where the model's next turn begins."""
         if not self.tokenizer.chat_template:
-            texts = ["".join(f"{turn['content']}\n\n" for turn in chat) for chat in chats]
-            return self._encode(texts, add_special_tokens=True)
+            return ["".join(f"{turn.text}\n\n" for turn in each) for each in prompts]
+        chats = list(map(self._typed_chat if self.vision else as_chat, prompts))
         try:
-            texts = self.tokenizer.apply_chat_template(
+            return self.tokenizer.apply_chat_template(
                 chats, add_generation_prompt=True, tokenize=False, **sampling.chat_template_args
             )
         except Exception as error:
@@ -132,10 +163,9 @@ class Chat:
                 f"The model's chat template refused the prompt ({describe(error)}).",
                 "Check sampling.chat_template_args, and the roles that the model allows.",
             ) from error
-        return self._encode(texts, add_special_tokens=False)
 
     def encode_replies(self, replies: Sequence[str]) -> list[list[int]]:
-        encoded = self._encode(replies, add_special_tokens=False)
+        encoded = self.encode(replies, add_special_tokens=False)
         return [[*tokens, *self.stop_ids[:1]] for tokens in encoded]
 
     def decode(self, tokens: Sequence[int]) -> str:
@@ -190,7 +220,7 @@ class Chat:
     def _spelled(self, tokens: Sequence[int]) -> str:
         return self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False)
 
-    def _encode(self, texts: Sequence[str], *, add_special_tokens: bool) -> list[list[int]]:
+    def encode(self, texts: Sequence[str], *, add_special_tokens: bool) -> list[list[int]]:
         encoded = self.tokenizer(list(texts), add_special_tokens=add_special_tokens, verbose=False)
         highest = max((max(tokens, default=0) for tokens in encoded["input_ids"]), default=0)
         if self.vocabulary_size and highest >= self.vocabulary_size:

@@ -3,18 +3,21 @@
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from divsearch.config.options import WarmupOptions
 from divsearch.core.console import Progress, say, showing
+from divsearch.core.episode import SEED_RANGE, EpisodeTask, demonstrated
 from divsearch.core.errors import DivsearchError, UsageError
 from divsearch.core.interrupts import deferring_interrupts
-from divsearch.core.messages import as_messages
+from divsearch.core.messages import Message, as_messages
 from divsearch.core.problem import Problem, Prompting
 from divsearch.core.sampling import Sampling
 from divsearch.core.seeds import derive_rng
@@ -76,6 +79,13 @@ class Lesson:
     problem: Problem
     prompting: Prompting
     replies: Sequence[str]
+    """Or for episodes, none."""
+    episodes: Sequence[Sequence[Message]] = ()
+    """Whole conversations, in which the model's turns have empty `tokens`."""
+
+    def texts(self, task: Task) -> list[str]:
+        said = chain(*self.episodes or [as_messages(task.prompt(self.problem, self.prompting))])
+        return [*(message.text for message in said), *self.replies]
 
 
 @dataclass(frozen=True)
@@ -90,30 +100,51 @@ class Curriculum:
     def lessons(self, step: int) -> list[Lesson]:
         options = self.options
         rng = derive_rng(options.seed, "warmup", step)
-        answers = options.answers[step % len(options.answers)]
+        answers = 1 if self.task.has_episodes else options.answers[step % len(options.answers)]
         prompting = Prompting(answers=answers, terse=self.terse)
         lessons = []
         for index in rng.integers(len(self.problems), size=options.batch_size):
             problem = self.problems[index]
-            drawn = [
-                self.task.demonstration(problem, prompting, rng) for _ in range(options.group_size)
-            ]
-            replies = [reply for reply in drawn if reply is not None]
-            if not replies:
+            lesson = self.lesson(problem, prompting, rng)
+            if not (lesson.replies or lesson.episodes):
                 raise UsageError(
                     f"The task '{self.task.name}' has no demonstration of problem '{problem.id}', "
                     "and a warm-up needs them, the starter's too.",
                     "Train a pretrained model instead, with `train --model NAME`.",
                 )
-            lessons.append(Lesson(problem, prompting, replies))
+            lessons.append(lesson)
         return lessons
 
+    def lesson(self, problem: Problem, prompting: Prompting, rng: np.random.Generator) -> Lesson:
+        task, group = self.task, range(self.options.group_size)
+        if isinstance(task, EpisodeTask) and task.has_episodes:
+            seed = int(rng.integers(SEED_RANGE))
+            played = (demonstrated(task, problem, prompting, seed, rng) for _ in group)
+            return Lesson(problem, prompting, (), list(filter(None, played)))
+        drawn = [task.demonstration(problem, prompting, rng) for _ in group]
+        return Lesson(problem, prompting, [reply for reply in drawn if reply is not None])
+
     def encode(self, lessons: Sequence[Lesson], chat: Chat) -> list[TokenGroup]:
+        if self.task.has_episodes:
+            return [_encoded(episode, chat) for lesson in lessons for episode in lesson.episodes]
         prompts = [as_messages(self.task.prompt(each.problem, each.prompting)) for each in lessons]
         pairs = list(zip(chat.encode_prompts(prompts, Sampling()), lessons, strict=True))
         written = [chat.continuation(p, reply) for p, lesson in pairs for reply in lesson.replies]
         replies = iter(chat.encode_replies(written))
         return [TokenGroup(p, [next(replies) for _ in lesson.replies]) for p, lesson in pairs]
+
+
+def _encoded(episode: Sequence[Message], chat: Chat) -> TokenGroup:
+    places = [place for place, message in enumerate(episode) if message.tokens is not None]
+    written, messages = chat.encode_replies([episode[p].text for p in places]), list(episode)
+    for place, tokens in zip(places, written, strict=True):
+        messages[place] = replace(messages[place], tokens=tokens)
+    prompts = chat.encode_prompts([messages[:place] for place in places], Sampling())
+    first, every = len(prompts[0]), [*prompts[-1], *written[-1]]
+    mask_T = np.zeros(len(every), dtype=bool)
+    for prompt, tokens in zip(prompts, written, strict=True):
+        mask_T[len(prompt) : len(prompt) + len(tokens)] = True
+    return TokenGroup(prompts[0], [every[first:]], [mask_T[first:]])
 
 
 class Imitation:
@@ -125,7 +156,7 @@ class Imitation:
 
     def update(self, groups: Sequence[TokenGroup], rate: float) -> float:
         policy, loss = self._policy, 0.0
-        tokens = sum(len(reply) for group in groups for reply in group.replies)
+        tokens = sum(int(group.scored_T.sum()) for group in groups)
         for batch in micro_batches(groups, self._budget, shared=policy.shares_prompt):
             part = -policy.log_probs(batch).sum() / tokens
             part.backward()

@@ -121,6 +121,12 @@ class Registry:
                 options[key] = self._function(options[key], f"{prefix}.{key}")
         return build_options(plugin, options, prefix)
 
+    def defined_in(self, file: str) -> dict[str, Any]:
+        """The functions and classes of one of the plugin files, in its order."""
+        module = self._modules[file]
+        own = _own(module, lambda each: inspect.isfunction(each) or inspect.isclass(each))
+        return {name: member for name, member in vars(module).items() if name in own}
+
     def _function(self, text: object, option: str) -> object:
         """The function that text names, or those that a list does. Validation judges the rest."""
         if isinstance(text, list | tuple):

@@ -2,9 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, groupby, islice
+from typing import cast
 
 from divsearch.core.engine import Engine, OnReply, Request
+from divsearch.core.episode import EpisodeTask, Said
+from divsearch.core.errors import UsageError
 from divsearch.core.group import Pool
 from divsearch.core.messages import (
     Message,
@@ -12,6 +16,7 @@ from divsearch.core.messages import (
     as_messages,
     goal_as_tally,
     goal_in_words,
+    images_in,
 )
 from divsearch.core.problem import Problem, Prompting
 from divsearch.core.rollout import Rollout
@@ -19,6 +24,8 @@ from divsearch.core.sampling import Sampling
 from divsearch.core.seeds import derive_seed
 from divsearch.core.task import Task
 from divsearch.runner.conventions import conventional
+from divsearch.runner.episode import Start
+from divsearch.runner.playing import play
 from divsearch.runner.scoring import score_rollouts
 
 
@@ -31,11 +38,28 @@ class Question:
 
     def messages(self, task: Task) -> tuple[Message, ...]:
         """The task's prompt. If weights are to be stated and it leaves them out, they are added."""
+        prompt = task.prompt(self.problem, self.prompting)
+        if task.has_episodes:
+            return self.opening(cast(EpisodeTask, task), prompt)
+        messages = conventional(task, as_messages(prompt), self.prompting.answers)
+        unweighted = replace(self.prompting, weights=None)
+        if self.prompting == unweighted or prompt != task.prompt(self.problem, unweighted):
+            return messages
+        return self._with_goal(task, messages)
+
+    def opening(self, task: EpisodeTask, said: Said) -> tuple[Message, ...]:
+        """From what an environment says first."""
+        first, *rest = self._with_goal(task, conventional(task, as_messages(said), 1))
+        if images_in([first, *rest]):
+            raise UsageError(
+                f"Problem '{self.problem.id}' has an image, and episodes hold text alone.",
+                "Leave out the images, or the tools.",
+            )
+        return (replace(first, tools=task.tool_schemas(self.problem)), *rest)
+
+    def _with_goal(self, task: Task, messages: tuple[Message, ...]) -> tuple[Message, ...]:
         problem, prompting = self.problem, self.prompting
-        prompt = task.prompt(problem, prompting)
-        messages = conventional(task, as_messages(prompt), prompting.answers)
-        weights = prompting.weights
-        if weights is None or prompt != task.prompt(problem, replace(prompting, weights=None)):
+        if (weights := prompting.weights) is None:
             return messages
         if prompting.terse:  # In front, so that the starter replies after the words that it knows.
             return around_request(messages, before=goal_as_tally(weights))
@@ -70,14 +94,8 @@ def collect(
     A question's `earlier` rollouts are its first samples, and only the rest are generated.
     """
     earlier = earlier or [()] * len(questions)
-    requests = [
-        Request(
-            question.messages(task),
-            [derive_seed(seed, question.problem.id, i) for i in range(len(old), samples)],
-        )
-        for question, old in zip(questions, earlier, strict=True)
-    ]
-    pairs = zip(earlier, engine.generate(requests, sampling), strict=True)
+    asked = [(q, range(len(old), samples)) for q, old in zip(questions, earlier, strict=True)]
+    pairs = zip(earlier, _generate(task, engine, asked, sampling, seed), strict=True)
     return score_attempts(task, questions, [[*old, *new] for old, new in pairs])
 
 
@@ -91,15 +109,35 @@ def generate_each(
     on_reply: OnReply | None = None,
 ) -> list[list[Rollout]]:
     """For each problem, a reply to each of its questions, seeded as `collect` seeds them."""
-    requests = [
-        Request(
-            question.messages(task), [derive_seed(seed, question.problem.id, i) for i, _ in run]
-        )
+    asked = [
+        (question, [number for number, _ in run])
         for of_problem in questions
         for question, run in groupby(enumerate(of_problem), key=lambda numbered: numbered[1])
     ]
-    replies = chain.from_iterable(engine.generate(requests, sampling, on_reply))
+    replies = chain.from_iterable(_generate(task, engine, asked, sampling, seed, on_reply))
     return [list(islice(replies, len(of_problem))) for of_problem in questions]
+
+
+def _generate(
+    task: Task,
+    engine: Engine,
+    asked: Sequence[tuple[Question, Sequence[int]]],
+    sampling: Sampling,
+    seed: int,
+    on_reply: OnReply | None = None,
+) -> list[list[Rollout]]:
+    """For each question, the samples with these numbers."""
+    seeds = [[derive_seed(seed, q.problem.id, number) for number in own] for q, own in asked]
+    pairs = [(question, own) for (question, _), own in zip(asked, seeds, strict=True)]
+    if not task.has_episodes:
+        return engine.generate([Request(q.messages(task), s) for q, s in pairs], sampling, on_reply)
+    task, starts = cast(EpisodeTask, task), list[Start]()
+    for question, own in pairs:
+        problem, worded = question.problem, partial(question.opening, task)
+        shared = derive_seed(seed, problem.id, "environment")
+        starts += [Start(problem, question.prompting, worded, shared, each) for each in own]
+    played = iter(play(task, engine, starts, sampling, on_reply))
+    return [list(islice(played, len(own))) for own in seeds]
 
 
 def score_attempts(

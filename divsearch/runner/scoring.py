@@ -77,8 +77,21 @@ def score_rollouts(
 
     Without `graded` the answers are only read, and their rewards are 0.
     """
+    if task.has_episodes:
+        return _score_episodes(task, [(p, episode) for p, _, episode in replies], graded=graded)
     read = [(p, reply, read_answers(task, p, count, reply)) for p, count, reply in replies]
     return score_answers(task, read, graded=graded)
+
+
+def _score_episodes(
+    task: Task, episodes: Sequence[tuple[Problem, Rollout]], *, graded: bool
+) -> list[Rollout]:
+    """Their environments have graded them, and cannot be asked again."""
+    answered = [(p, e, e.stated[0]) for p, e in episodes if graded and e.stated[0] is not None]
+    own = [_checked(task, problem, episode.earned) for problem, episode, _ in answered]
+    rated = with_ratings(task, [(problem, answer or "") for problem, _, answer in answered], own)
+    verdicts = {id(episode): v for (_, episode, _), v in zip(answered, rated, strict=True)}
+    return [_scored(task, p, e, e.stated, [verdicts.get(id(e))]) for p, e in episodes]
 
 
 def score_answers(
@@ -159,7 +172,7 @@ def _scored(
 ) -> Rollout:
     rewards_MD = np.zeros((len(answers), len(problem.components)))
     solved_M = np.zeros(len(answers), dtype=bool)
-    error = None
+    error = rollout.grader_error if rollout.ending else None
     for index, verdict in enumerate(verdicts):
         if isinstance(verdict, Exception):
             error = str(verdict) if isinstance(verdict, NotScored) else describe(verdict)

@@ -8,6 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from divsearch.core.messages import as_chat
 from divsearch.core.problem import Problem
 from divsearch.core.rollout import Rollout
 from divsearch.store.atomic import building
@@ -111,6 +112,8 @@ def sample_line(
         line["reasoning"] = rollout.reasoning
     if rollout.tool_calls:
         line["tool_calls"] = list(map(asdict, rollout.tool_calls))
+    if rollout.ending:
+        line |= {"ending": rollout.ending.value, "turns": as_chat(rollout.turns)}
     if rollout.failed:
         return line | {"rewards": None, "scores": None, "solved": None, "error": rollout.failure}
     rows = rollout.rewards_MD.tolist()

@@ -11,7 +11,7 @@ from divsearch.config.options import ResolvedTrainOptions
 from divsearch.core.errors import DivsearchError
 from divsearch.core.estimator import Estimate
 from divsearch.core.group import distinct_share, missing_ranked_last, reward_diversity
-from divsearch.core.messages import as_text_chat
+from divsearch.core.messages import as_chat
 from divsearch.core.rollout import Rollout, Status
 from divsearch.core.task import Task
 from divsearch.runner.collect import Attempts
@@ -65,7 +65,7 @@ def rollout_metrics(batch: Sequence[Attempts]) -> Metrics:
 
 def stored_group(task: Task, attempts: Attempts, step: int) -> StoredGroup:
     """Its line in `rollouts.jsonl`. A missing answer has the rewards that the method saw."""
-    problem, turns = attempts.question.problem, as_text_chat(attempts.question.messages(task))
+    problem, turns = attempts.question.problem, as_chat(attempts.question.messages(task))
 
     def stored(rollout: Rollout) -> dict[str, Any]:
         return {

@@ -95,7 +95,9 @@ def warmup(
         is_shown = curriculum.terse or _has_demonstrations(curriculum)
         if is_shown:
             curriculum.lessons(0)  # Refuses now a problem that has none.
-        prompting = Prompting(answers=max(settings.answers), terse=curriculum.terse)
+        prompting = Prompting(
+            answers=1 if task.has_episodes else max(settings.answers), terse=curriculum.terse
+        )
         fit = fit_sampling(source, task, [Question(p, prompting) for p in problems], sampling)
         kept = leave_out_too_long(fit, source, problems, "train")
         curriculum = replace(curriculum, problems=kept)
@@ -132,7 +134,8 @@ def warmup(
 
 def _has_demonstrations(curriculum: "Curriculum") -> bool:
     prompting, rng = Prompting(terse=curriculum.terse), derive_rng(0)
-    return curriculum.task.demonstration(curriculum.problems[0], prompting, rng) is not None
+    lesson = curriculum.lesson(curriculum.problems[0], prompting, rng)
+    return bool(lesson.replies) or curriculum.task.has_episodes
 
 
 def _state_file(

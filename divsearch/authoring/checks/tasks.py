@@ -7,7 +7,7 @@ from typing import Any
 
 from divsearch.authoring.checks.contract import Broken, Contract, Make, Skipped, loaded, require
 from divsearch.core.errors import UsageError, describe
-from divsearch.core.messages import as_messages, as_text_chat
+from divsearch.core.messages import as_chat, as_messages
 from divsearch.core.problem import SPLITS, Problem, Prompting
 from divsearch.core.rollout import Rollout
 from divsearch.core.seeds import derive_rng
@@ -56,7 +56,7 @@ def _stored(task: Task) -> list[Problem]:
 
 
 def _prompt(task: Task, problem: Problem, answers: int) -> list[dict[str, str]]:
-    return as_text_chat(as_messages(task.prompt(problem, Prompting(answers=answers))))
+    return as_chat(as_messages(task.prompt(problem, Prompting(answers=answers))))
 
 
 def _demonstrated(task: Task, problem: Problem, answers: int) -> list[list[str | None]]:

@@ -43,6 +43,10 @@ class LocalEngine(Engine):
     _sampler: Any = None
     _held: ExitStack = PrivateAttr(default_factory=ExitStack)
 
+    @property
+    def keeps_step(self) -> bool:
+        return True
+
     def placement(self) -> "Placement":
         from divsearch.models.devices import Placement
 

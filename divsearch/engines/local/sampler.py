@@ -1,5 +1,6 @@
 """Sampling replies from a loaded model, and starting new ones as others end."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ import torch
 
 from divsearch.core.engine import OnReply, Request
 from divsearch.core.errors import UsageError
-from divsearch.core.rollout import Rollout
+from divsearch.core.rollout import NO_ROOM, Rollout
 from divsearch.core.sampling import Sampling
 from divsearch.engines.local.batches import Batch, Job, Waiting
 from divsearch.engines.local.plain import generate_plainly
@@ -23,8 +24,8 @@ from divsearch.models.shared_prompt.decoder import Cohort, Logits, advance
 from divsearch.models.shared_prompt.graphs import GraphedSteps, Step, cuda_graph
 from divsearch.models.token_groups import Continued
 
-Pasts = dict[tuple[int, tuple[int, ...]], Past]
-"""By the opening's identity, and the tokens that followed it."""
+Pasts = dict[tuple[int, ...], dict[tuple[int, ...], Past]]
+"""By the opening, and then by the tokens that followed it."""
 
 
 @dataclass
@@ -47,7 +48,8 @@ class Sampler:
     ) -> list[list[Rollout]]:
         messages = [request.messages for request in requests]
         prompts = self.chat.encode_prompts(messages, sampling)
-        return self.complete(prompts, [r.seeds for r in requests], sampling, on_reply)
+        seeds, are_turns = [r.seeds for r in requests], any(r.is_turn for r in requests)
+        return self.complete(prompts, seeds, sampling, on_reply, are_turns=are_turns)
 
     def complete(
         self,
@@ -65,8 +67,9 @@ class Sampler:
         max_tokens = sampling.max_tokens
         if max_tokens is None:
             raise ValueError("sampling.max_tokens must be resolved before sampling")
-        longest = max(map(len, prompts), default=0)
-        if self.chat.context and longest + max_tokens > self.chat.context:
+        room = (self.chat.context or math.inf) - max_tokens
+        longest = max((len(p) for p in prompts if not isinstance(p, Continued)), default=0)
+        if longest > room:
             raise UsageError(
                 f"A prompt of {longest} tokens and a reply of up to {max_tokens} exceed the "
                 f"model's {self.chat.context}.",
@@ -77,7 +80,8 @@ class Sampler:
             [Job(next(places), prompt, seed) for seed in own]
             for prompt, own in zip(prompts, seeds, strict=True)
         ]
-        waiting = Waiting(list(chain(*asked)), max_tokens, shared=self.policy.shares_prompt)
+        fitting = [job for job in chain(*asked) if len(job.prompt) <= room]
+        waiting = Waiting(fitting, max_tokens, shared=self.policy.shares_prompt)
         budget = self.batch_tokens or Memory.of(self.policy).sampling_tokens()
         done: dict[int, Rollout] = {}
 
@@ -86,6 +90,9 @@ class Sampler:
             if on_reply:
                 on_reply(job.place, rollout)
 
+        for job in chain(*asked):
+            if len(job.prompt) > room:
+                finish(job, NO_ROOM)
         earlier, self._pasts = self._pasts, {}
         call = _Call(self, sampling, max_tokens, finish, earlier, budget if are_turns else 0)
         with self._decoding():
@@ -123,7 +130,6 @@ class _Call:
     earlier: Pasts
     room_for_pasts: int
     kept: Pasts = field(default_factory=dict)
-    _openings: set[int] = field(default_factory=set)
 
     def sample_plainly(self, waiting: Waiting, budget: int) -> None:
         while waiting:
@@ -155,8 +161,11 @@ class _Call:
         cohort = Cohort(
             sampler.policy.model, openings, counts, self.max_tokens, sampler.activations
         )
-        keys = [(id(j.opening), j.prompt.known) for j in jobs if isinstance(j.prompt, Continued)]
-        pasts = [self.earlier[key] for key in keys if key in self.earlier]
+        pasts = []
+        for group, opening in zip(batch, openings, strict=True):
+            kept = self.earlier.get(tuple(opening), {}) if self.earlier else {}
+            known = (job.prompt.known for job in group if isinstance(job.prompt, Continued))
+            pasts += [kept[tokens] for tokens in known if tokens in kept]
         begun = _Begun(jobs, cohort, self._replies(jobs))
         so_far = [job.so_far for job in jobs]
         self._extend(begun, cohort.start(so_far, pasts if len(pasts) == len(jobs) else None))
@@ -177,11 +186,11 @@ class _Call:
             rollout = begun.replies.rollout(reply, job.prompt)
             tokens = (*job.so_far, *(rollout.tokens or ()))
             begun.cohort.end(reply, tokens)
-            is_new = id(job.opening) not in self._openings
-            if (cost := len(tokens) + is_new * len(job.opening)) <= self.room_for_pasts:
-                self.room_for_pasts -= cost
-                self._openings.add(id(job.opening))
-                self.kept[id(job.opening), tokens] = begun.cohort.past(reply)
+            if self.room_for_pasts > 0:
+                kept = self.kept.setdefault(tuple(job.opening), {})
+                if tokens not in kept:
+                    self.room_for_pasts -= len(tokens) + (0 if kept else len(job.opening))
+                    kept[tokens] = begun.cohort.past(reply)
             self.finish(job, rollout)
 
     def _replies(self, jobs: Sequence[Job]) -> Replies:

@@ -25,7 +25,6 @@ from transformers import LlamaConfig, LlamaForCausalLM
 from divsearch.config.options import WarmupOptions
 from divsearch.core.console import say
 from divsearch.core.environment import cache_folder
-from divsearch.core.messages import as_messages, as_text_chat
 from divsearch.core.problem import Problem
 from divsearch.core.seeds import content_hash, derive_seed
 from divsearch.core.task import Task
@@ -106,17 +105,13 @@ def _number_pieces(vocabulary: Mapping[str, int], size: int) -> Iterator[Tensor]
 def starter_source(task: Task, problems: Sequence[Problem], options: WarmupOptions) -> ModelSource:
     curriculum = Curriculum(task, problems, options, terse=True)
     sample = [lesson for step in range(SAMPLED_STEPS) for lesson in curriculum.lessons(step)]
-    texts = [text for lesson in sample for text in _texts(task, lesson)]
+    texts = [text for lesson in sample for text in lesson.texts(task)]
     tags = [
         f"<{end}{tag}>" for m in options.answers for tag in task.answer_tags(m) for end in ("", "/")
     ]
     words = [*tags, *(task.vocabulary(problems) or commonest_words(texts))]
     chat = Chat.of(build_tokenizer(words, CONTEXT), CONTEXT)
-    longest = max(
-        len(reply) / lesson.prompting.answers
-        for lesson, group in zip(sample, curriculum.encode(sample, chat), strict=True)
-        for reply in group.replies
-    )
+    longest = max(_tokens_per_answer(lesson, curriculum, chat) for lesson in sample)
     card = StarterCard(
         task=task.name,
         answers=sorted(set(options.answers)),
@@ -137,9 +132,11 @@ def starter_source(task: Task, problems: Sequence[Problem], options: WarmupOptio
     return ModelSource(STARTER, chat=chat, starter=card, make=locate)
 
 
-def _texts(task: Task, lesson: Lesson) -> list[str]:
-    chat = as_text_chat(as_messages(task.prompt(lesson.problem, lesson.prompting)))
-    return [*(turn["content"] for turn in chat), *lesson.replies]
+def _tokens_per_answer(lesson: Lesson, curriculum: Curriculum, chat: Chat) -> float:
+    """In its longest reply or turn."""
+    turns = [turn.text for own in lesson.episodes for turn in own if turn.tokens is not None]
+    replies = chat.encode_replies(turns) if turns else curriculum.encode([lesson], chat)[0].replies
+    return max(map(len, replies)) / lesson.prompting.answers
 
 
 def _warm_up(folder: Path, chat: Chat, card: StarterCard, curriculum: Curriculum) -> None:

@@ -1,10 +1,10 @@
 """From rollouts and their advantages to new weights: the clipped losses, and the update."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from itertools import chain, compress, islice
+from itertools import chain, compress, groupby, islice
 
 import numpy as np
 import torch
@@ -65,6 +65,13 @@ def token_weights(lengths_N: Ints, average: LossAverage) -> Floats:
     if average == "token":
         return np.ones(len(lengths_N)) / lengths_N.sum()
     return 1 / (len(lengths_N) * lengths_N)
+
+
+def _token_groups(rollouts: Iterable[Rollout]) -> Iterator[TokenGroup]:
+    """An environment may open its episodes in several ways."""
+    for _, run in groupby(rollouts, key=lambda rollout: rollout.opening):
+        own = list(run)
+        yield TokenGroup(own[0].prompt, [r.tokens or () for r in own], [r.mask_T for r in own])
 
 
 @dataclass
@@ -149,12 +156,7 @@ class Learner:
         )
         columns = torch.tensor(per_token, dtype=torch.float32, device=policy.placement.device)
 
-        siblings = (list(filter(is_needed, group)) for group in update)
-        groups = [
-            TokenGroup(g[0].prompt, [r.tokens or () for r in g], [r.mask_T for r in g])
-            for g in siblings
-            if g
-        ]
+        groups = [each for group in update for each in _token_groups(filter(is_needed, group))]
         activations = self._actor.activations
         enough = None if activations and activations.holds(groups) else self._enough
         pieces = list(

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from divsearch import Problem, Prompting, Reply, Rewards, Split, Task, UsageError
+from divsearch import Message, Problem, Prompting, Reply, Rewards, Split, Task, UsageError
 from divsearch_tasks.maze import wording
 from divsearch_tasks.maze.ceiling import best_score
 from divsearch_tasks.maze.drawing import draw_routes
@@ -81,7 +81,7 @@ class MazeTask(Task):
     def answer_tags(self, answers: int) -> list[str]:
         return ["answer"] if answers == 1 else [f"route_{i + 1}" for i in range(answers)]
 
-    def prompt(self, problem: Problem, prompting: Prompting) -> str:
+    def prompt(self, problem: Problem, prompting: Prompting) -> str | Sequence[Message]:
         if prompting.terse:
             return wording.terse_prompt(_maze(problem), prompting.answers)
         return wording.full_prompt(_maze(problem), self.answer_tags(prompting.answers))

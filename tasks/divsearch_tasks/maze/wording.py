@@ -1,7 +1,7 @@
 """The maze in words: in full for pretrained models, and tersely for the starter."""
 
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Collection, Sequence
+from itertools import accumulate, pairwise
 
 from divsearch_tasks.maze.generator import possible_cells
 from divsearch_tasks.maze.grid import (
@@ -92,6 +92,46 @@ def terse_prompt(maze: Maze, answers: int) -> str:
 def terse_route(maze: Maze, moves: Sequence[str]) -> str:
     """Each move with the cell that it reaches, which spares the starter from counting."""
     return "".join(_at(move, cell) for move, cell in zip(moves, walk(maze, moves), strict=False))
+
+
+def fog_opening(maze: Maze, sight: int, *, terse: bool) -> str:
+    if terse:
+        return f" steps={maze.max_steps}"
+    return (
+        f"Walk from S to E through a {maze.size}x{maze.size} maze in fog. E is at row "
+        f"{maze.exit[0]}, column {maze.exit[1]}, counting from 0. On the map @ is you, ? is unseen, "
+        "# a wall, . open floor, G gold, D a diamond, L lava and B a bonus tile.\n"
+        f"Each turn, reply with up to {sight} moves and nothing else. The moves are UP, DOWN, LEFT "
+        "and RIGHT. A move into a wall goes nowhere and still uses a step.\n"
+        "You score zero unless you reach E. Each gold and diamond tile that you cross adds to your "
+        "score, and each lava tile takes from it."
+    )
+
+
+def full_view(maze: Maze, seen: Collection[Cell], here: Cell, steps: int) -> str:
+    def shown(cell: Cell) -> str:
+        is_known = cell in seen or cell == maze.exit
+        return "@" if cell == here else maze.rows[cell[0]][cell[1]] if is_known else "?"
+
+    span = range(maze.size)
+    rows = "\n".join(" ".join(shown((row, column)) for column in span) for row in span)
+    return f"\n\n{rows}\n\nYou have {steps} steps left."
+
+
+def terse_view(maze: Maze, new: Sequence[Cell], here: Cell) -> str:
+    """The special tiles that have just come into sight."""
+    tiles = ((maze.rows[row][column], (row, column)) for row, column in new)
+    seen = (_at(TERSE_TILES[tile], cell) for tile, cell in tiles if tile in TERSE_TILES)
+    return "".join([*seen, _at("at", here)])
+
+
+def terse_moves(maze: Maze, cell: Cell, moves: Sequence[str]) -> str:
+    cells = list(accumulate(moves, maze.after, initial=cell))[1:]
+    return "".join(map(_at, moves, cells))
+
+
+def terse_places(size: int) -> list[str]:
+    return [_at("at", cell) for cell in all_cells(size)]
 
 
 def terse_vocabulary(mazes: Sequence[Maze]) -> list[str]:

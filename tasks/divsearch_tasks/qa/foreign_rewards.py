@@ -3,9 +3,12 @@
 import asyncio
 import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Literal
+
+from divsearch import Message, as_chat
 
 Function = Callable[..., Any]
 Row = Mapping[str, Any]
@@ -16,18 +19,40 @@ VERL_SCORE = "score"
 def trainer_of(function: Function) -> Literal["trl", "verl"] | None:
     """Both trainers pass their arguments by name, so the names tell."""
     names = inspect.signature(function).parameters
-    return "trl" if "completions" in names else "verl" if "solution_str" in names else None
+    if names.keys() & {"completions", "environments"}:
+        return "trl"
+    return "verl" if "solution_str" in names else None
 
 
-def call_as_trl(function: Function, reply: str, row: Row, question: str) -> Any:
+@dataclass(frozen=True)
+class Played:
+    """An episode with tools."""
+
+    messages: Sequence[Message]
+    opening: int
+    """How many of them came before the model's first turn."""
+    environment: object = None
+    """The user's own."""
+
+    @property
+    def chat(self) -> list[dict[str, Any]]:
+        return as_chat(self.messages)
+
+
+def call_as_trl(
+    function: Function, reply: str, row: Row, question: str, played: Played | None = None
+) -> Any:
     """A batch of one. Whether it takes text or chats shows only when it is called."""
 
     def call(prompt: Any, completion: Any) -> Any:
         arguments = {name: [value] for name, value in row.items()}
+        arguments |= {"environments": [played.environment]} if played and played.environment else {}
         arguments |= {"prompts": [prompt], "completions": [completion]}
         (value,) = _call(function, arguments | {"trainer_state": None})
         return math.nan if value is None else value
 
+    if played:
+        return call(played.chat[: played.opening], played.chat[played.opening :])
     stored = row.get("prompt")
     if not isinstance(stored, list):
         try:

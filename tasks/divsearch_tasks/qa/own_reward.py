@@ -11,8 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from divsearch import FileFunction, UsageError
-from divsearch_tasks.qa.foreign_rewards import VERL_SCORE, call_as_trl, call_as_verl, trainer_of
+from divsearch import FileFunction, Message, UsageError
+from divsearch_tasks.qa.foreign_rewards import (
+    VERL_SCORE,
+    Played,
+    call_as_trl,
+    call_as_verl,
+    trainer_of,
+)
 
 UNNAMED = "reward"
 """The component of a lone function that returns a bare number."""
@@ -57,16 +63,18 @@ class OwnReward:
         if inspect.iscoroutinefunction(call):
             raise UsageError(f"The reward {self.function.name} is an async function.", FORM)
         try:
-            inspect.signature(call).bind("answer", {})
+            inspect.signature(call).bind("answer", {}, **self._extras("answer", {}, None))
         except TypeError as error:
             raise UsageError(
                 f"The reward {self.function.name} cannot take an answer and a row ({error}).", FORM
             ) from error
 
-    def trial(self, answer: str, row: Mapping[str, Any]) -> dict[str, float]:
+    def trial(self, answer: str, row: Mapping[str, Any], played: Played | None) -> dict[str, float]:
         """`values`, in such a way that a fault shows now, and not in training."""
+        if "environments" in inspect.signature(self.function.call).parameters:
+            return {self.label or UNNAMED: 0.0}  # It reads what only a played episode has.
         try:
-            return self.values(answer, row)
+            return self.values(answer, row, played)
         except UsageError:
             raise
         except Exception as error:
@@ -76,17 +84,25 @@ class OwnReward:
                 f"It must score any text. The row's columns are {', '.join(row)}.",
             ) from error
 
-    def _call(self, answer: str, row: Mapping[str, Any]) -> Any:
+    def _extras(self, answer: str, row: Mapping[str, Any], played: Played | None) -> dict[str, Any]:
+        if "conversation" not in inspect.signature(self.function.call).parameters:
+            return {}
+        turns = [Message("user", str(row.get(self.question_column))), Message("assistant", answer)]
+        return {"conversation": (played or Played(turns, 1)).chat}
+
+    def _call(self, answer: str, row: Mapping[str, Any], played: Played | None) -> Any:
         call = self.function.call
         if self.trainer == "trl":
-            return call_as_trl(call, answer, row, str(row.get(self.question_column)))
+            return call_as_trl(call, answer, row, str(row.get(self.question_column)), played)
         if self.trainer == "verl":
             return call_as_verl(call, answer, row, self.answer_column)
-        return call(answer, row)
+        return call(answer, row, **self._extras(answer, row, played))
 
-    def values(self, answer: str, row: Mapping[str, Any]) -> dict[str, float]:
+    def values(
+        self, answer: str, row: Mapping[str, Any], played: Played | None = None
+    ) -> dict[str, float]:
         # A copy, so that a function which changes its row cannot move a later answer's score.
-        result = self._call(answer, AnyCase(copy.deepcopy(row)))
+        result = self._call(answer, AnyCase(copy.deepcopy(row)), played)
         if self.label and self.trainer == "verl" and isinstance(result, Mapping):
             result = result.get(VERL_SCORE, result)  # Its whole reward, and the rest are its parts.
         values = result if isinstance(result, Mapping) else {self.label or UNNAMED: result}
@@ -111,14 +127,21 @@ class OwnRewards:
             for function, label in zip(functions, _labels(functions), strict=True)
         ]
 
-    def components(self, answer: str, row: Mapping[str, Any]) -> list[str]:
-        return list(self._merged([reward.trial(answer, row) for reward in self.each]))
+    def components(self, answer: str, row: Mapping[str, Any], played: Played | None) -> list[str]:
+        return list(self._merged([reward.trial(answer, row, played) for reward in self.each]))
 
     def score(
-        self, answer: str, reply: str, row: Mapping[str, Any], names: Sequence[str]
+        self,
+        answer: str,
+        reply: str,
+        row: Mapping[str, Any],
+        names: Sequence[str],
+        played: Played | None = None,
     ) -> dict[str, float]:
         """A function from another trainer finds the answer in the `reply` itself."""
-        values = self._merged([r.values(reply if r.trainer else answer, row) for r in self.each])
+        values = self._merged(
+            [r.values(reply if r.trainer else answer, row, played) for r in self.each]
+        )
         if values.keys() != set(names):
             functions = " and ".join(reward.function.name for reward in self.each)
             raise UsageError(

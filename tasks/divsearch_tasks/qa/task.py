@@ -1,5 +1,6 @@
 import hashlib
 import json
+import threading
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -8,6 +9,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, PrivateAttr, model_validator
 
 from divsearch import (
+    EpisodeTask,
     FileFunction,
     ImagePart,
     Message,
@@ -15,7 +17,6 @@ from divsearch import (
     Prompting,
     Reply,
     Rewards,
-    Task,
     UsageError,
     row_images,
     tagged_spans,
@@ -24,22 +25,27 @@ from divsearch_tasks.grading.statements import last_of
 from divsearch_tasks.image_prompts import with_images
 from divsearch_tasks.qa.cells import answers_in, as_number, storable, text_in
 from divsearch_tasks.qa.conversations import conversation_in, turns_in
-from divsearch_tasks.qa.foreign_rewards import VERL_SCORE
+from divsearch_tasks.qa.foreign_rewards import VERL_SCORE, Played
 from divsearch_tasks.qa.graders import Exact, Numeric, WordF1
 from divsearch_tasks.qa.own_reward import OwnRewards
+from divsearch_tasks.qa.tool_use import Toolbox, ToolUse
+from divsearch_tasks.qa.tools import PYTHON
+from divsearch_tasks.sandbox import probe
 from divsearch_tasks.unsolved import without_gold
 
 SAMPLE_ANSWER = "An answer."
 """What a reward function is tried on. It is wrong, as most answers will be at first."""
+ONE_AT_A_TIME = threading.Lock()
+"""Episodes end on their own threads, and a user's reward need not allow for that."""
 
 
-class QATask(Task):
+class QATask(EpisodeTask):
     """Your own questions, from a table or JSON, graded by a rule or by your own function."""
 
     name = "qa"
     data_options = frozenset(
         {"question", "answer", "context", "image", "id", "family", "separator", "decimal_comma"}
-        | {"grading", "reward", "components", "visible"}
+        | {"grading", "reward", "components", "visible", "tools"}
     )
 
     question: str = Field("question", min_length=1)
@@ -73,6 +79,10 @@ class QATask(Task):
     solved_at: float | None = Field(None, allow_inf_nan=False)
     """An answer solves its problem if the w*-weighted mean of its components reaches this. By
     default `grading` decides, or else every component must reach 1."""
+    tools: FileFunction | tuple[FileFunction, ...] | None = None
+    """Functions that the model may call, or an environment class of TRL's. `--tools` sets it."""
+    python: bool = False
+    """Offer a tool that runs Python in the sandbox."""
 
     _orders: dict[frozenset[str], Sequence[str]] = PrivateAttr(default_factory=dict)
 
@@ -85,7 +95,31 @@ class QATask(Task):
                 reward.check_signature()
         elif self.components or self.visible:
             raise ValueError("components and visible need --reward")
+        self.toolbox  # noqa: B018
         return self
+
+    def spec(self) -> dict[str, Any]:
+        unused = () if self.has_episodes else ("tools", "python")
+        return {key: value for key, value in super().spec().items() if key not in unused}
+
+    @cached_property
+    def toolbox(self) -> Toolbox:
+        members = [self.tools] if isinstance(self.tools, FileFunction) else self.tools
+        return Toolbox(members or (), has_python=self.python)
+
+    @property
+    def has_episodes(self) -> bool:
+        return bool(self.tools or self.python)
+
+    def environment(self, problem: Problem, seed: int) -> ToolUse:
+        return ToolUse(self, problem)
+
+    def tool_schemas(self, problem: Problem) -> Sequence[Mapping[str, Any]]:
+        return self.toolbox.schemas
+
+    def load(self, *, trust_code: bool = False) -> None:
+        if self.python:
+            probe.require(PYTHON)
 
     @property
     def _grader(self) -> Exact | None:
@@ -93,7 +127,7 @@ class QATask(Task):
             return Numeric(self.tolerance)
         if self.grading == "f1":
             return WordF1()
-        return Exact() if self.grading or not self.reward else None
+        return Exact() if self.grading or not (self.reward or self.toolbox.component) else None
 
     @cached_property
     def _own(self) -> OwnRewards:
@@ -113,8 +147,10 @@ class QATask(Task):
         data, row = self._data(row), self._with_gold(row)
         gold: dict[str, Any] = {"answers": self._accepted(row)}
         components = [self._grader.component] if self._grader else []
-        if self.reward:
+        components += filter(None, [self.toolbox.component])
+        if self.reward or self.toolbox.kind:
             gold["row"] = storable({name: row[name] for name in row if name not in self.image})
+        if self.reward:
             own = self.components or self._own_components(gold["row"])
             self._check_names(components, own)
             components += own
@@ -153,7 +189,8 @@ class QATask(Task):
         problem = without_gold(
             text_in(row, self.id).strip() if self.id else problem_id, **self._data(row)
         )
-        return replace(problem, images=self._images(row))
+        gold = {"row": storable(row)} if self.toolbox.kind else None  # For its `reset`.
+        return replace(problem, images=self._images(row), gold=gold)
 
     def _images(self, row: Mapping[str, Any]) -> list[ImagePart]:
         return [image for name in self.image for image in row_images(row, name)]
@@ -187,7 +224,9 @@ class QATask(Task):
 
     def _own_components(self, row: Mapping[str, Any]) -> Sequence[str]:
         """In the order first returned, so that task.weights means the same on every row."""
-        names = self._own.components(SAMPLE_ANSWER, row)
+        turns = [Message("user", "A question."), Message("assistant", SAMPLE_ANSWER)]
+        played = Played(turns, 1) if self.has_episodes else None
+        names = self._own.components(SAMPLE_ANSWER, row, played)
         return self._orders.setdefault(frozenset(names), names)
 
     def _check_names(self, graded: Sequence[str], own: Sequence[str]) -> None:
@@ -204,7 +243,7 @@ class QATask(Task):
 
     def prompt(self, problem: Problem, prompting: Prompting) -> str | list[Message]:
         request = self.format_request(prompting.answers)
-        if self._reads_replies and prompting.answers == 1:
+        if (self._reads_replies or not (self._grader or self.reward)) and prompting.answers == 1:
             request = ""
         if self._grader and not self.reward:
             request += f" {self._grader.request}"
@@ -250,15 +289,27 @@ class QATask(Task):
         tagged = last_of(tagged_spans(text, "answer"))
         return (text if tagged is None else tagged).strip() or None
 
+    def last_answer(self, problem: Problem, reply: Reply) -> str | None:
+        tagged = list(reply.tagged(self.answer_tag)) if self.answer_tag else []
+        return self.split_reply(problem, tagged[-1] if tagged else reply, 1)[0]
+
     def score(self, problem: Problem, answer: str) -> Rewards:
+        return self._score(problem, answer, None)
+
+    def score_played(self, problem: Problem, answer: str, played: Played) -> dict[str, float]:
+        with ONE_AT_A_TIME:
+            return self._score(problem, answer, played)
+
+    def _score(self, problem: Problem, answer: str, played: Played | None) -> dict[str, float]:
         rewards = {}
         if grader := self._grader:
             stated = grader.extract(answer) if self.reward else answer
             rewards[grader.component] = grader.score(stated or "", problem.gold["answers"])
         if self.reward:
-            names = [name for name in problem.components if name not in rewards]
+            names = [n for n in problem.components if n not in (*rewards, self.toolbox.component)]
             inner = self._answer_in(answer) or answer if self._reads_replies else answer
-            rewards |= self._own.score(inner, Reply.of(answer).text, problem.gold["row"], names)
+            row, reply = problem.gold["row"], Reply.of(answer).text
+            rewards |= self._own.score(inner, reply, row, names, played)
         return rewards
 
     @property
