@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from operator import itemgetter
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeGuard
 
-from pydantic import AfterValidator, BaseModel, Field, field_validator
+from pydantic import AfterValidator, BaseModel, Field, field_validator, model_validator
 
+from divsearch.clients import ollama
 from divsearch.clients.endpoint import Endpoint
-from divsearch.clients.failures import Failure
+from divsearch.clients.failures import Failure, Fault
+from divsearch.core.console import warn
 from divsearch.core.endpoint_options import ChatOptions
 from divsearch.core.images import data_url, shown_image
 from divsearch.core.limits import REPLY_CHARACTERS
@@ -31,6 +33,15 @@ SEED_RANGE = 2**31  # Some servers keep a seed in 32 bits, with a sign.
 BROKEN_OFF = ("abort", "content_filter", "error")
 DIALECTS = ("vllm", "transformers")
 """Ways to overrule a server's own top-k, min-p and penalties, which OpenAI's API cannot name."""
+OLLAMA = "ollama"
+"""Its dialect is an API of its own."""
+# llama.cpp's own chain has more in it, and applies the temperature after top-p.
+LLAMA_CPP = {
+    "samplers": ["penalties", "temperature", "top_k", "top_p", "min_p"],
+    "repeat_penalty": 1,
+    "dynatemp_range": 0,
+    "mirostat": 0,
+}
 
 
 def _message(fields: Any) -> Rollout:
@@ -63,6 +74,14 @@ class _Usage(BaseModel):
 class _Reply(BaseModel):
     choices: list[_Choice] = Field(min_length=1)
     usage: _Usage | None = None
+    system_fingerprint: Any = None
+
+
+class _OllamaReply(_Reply):
+    @model_validator(mode="before")
+    @classmethod
+    def _translated(cls, reply: Any) -> Any:
+        return ollama.as_openai_reply(reply)
 
 
 @dataclass(frozen=True)
@@ -75,17 +94,52 @@ class ChatClient:
 
     def check(self, sampling: Sampling) -> None:
         """Proves the address, the key, the model, and that the server takes these fields."""
-        Endpoint(self.options).check(PATH, self._check_body(sampling), _Reply)
+        outcome = self._trial(sampling)
+        if _is_refusal(outcome):
+            raise outcome.as_error(self.options)
+        if _is_from_ollama(outcome) and sampling.chat_template_args:
+            section = self.options.section
+            warn(
+                f"Ollama ignores {section}.chat_template_args. To turn thinking off, set "
+                f"{section}.extra_body.reasoning_effort=none."
+            )
 
     def in_servers_dialect(self, sampling: Sampling) -> "ChatClient":
         """Checked, and speaking the first dialect that the server takes, if it takes any."""
-        endpoint = Endpoint(self.options)
         for dialect in DIALECTS:
             client = replace(self, dialect=dialect)
-            if endpoint.accepts(PATH, client._check_body(sampling), _Reply):
+            outcome = client._trial(sampling)
+            if _is_from_ollama(outcome):
+                return client._in_ollamas_dialect(sampling)
+            if not _is_refusal(outcome):
                 return client
+            if outcome.fault is not Fault.REQUEST:
+                raise outcome.as_error(self.options)
         self.check(sampling)
         return self
+
+    def _in_ollamas_dialect(self, sampling: Sampling) -> "ChatClient":
+        ollama.check_sampling(sampling)
+        client = replace(self, dialect=OLLAMA)
+        if not _is_refusal(outcome := client._trial(sampling)):
+            return client
+        if outcome.fault is not Fault.NOT_FOUND:
+            raise outcome.as_error(self.options)
+        warn(
+            f"this is Ollama behind a proxy that hides /{ollama.PATH}, so the top-k, min-p and "
+            "repetition penalty are its Modelfile's. Give --base-url Ollama's own address."
+        )
+        return self
+
+    @property
+    def _route(self) -> tuple[Endpoint, str, type[_Reply]]:
+        if self.dialect == OLLAMA:
+            return Endpoint(ollama.endpoint_options(self.options)), ollama.PATH, _OllamaReply
+        return Endpoint(self.options), PATH, _Reply
+
+    def _trial(self, sampling: Sampling) -> _Reply | Failure:
+        endpoint, path, schema = self._route
+        return endpoint.trial(path, self._check_body(sampling), schema)
 
     def complete(
         self,
@@ -99,11 +153,12 @@ class ChatClient:
             if on_completion:
                 on_completion(index, _completion(outcome, sampling))
 
-        outcomes = Endpoint(self.options).post_each(
-            PATH,
+        endpoint, path, schema = self._route
+        outcomes = endpoint.post_each(
+            path,
             self._bodies(prompts, sampling),
             len(prompts),
-            _Reply,
+            schema,
             check=self._check_body(sampling),
             on_outcome=report,
         )
@@ -117,6 +172,9 @@ class ChatClient:
             yield from (self._body(chat, seed, sampling) for _, seed in siblings)
 
     def _body(self, chat: list[dict[str, Any]], seed: int, sampling: Sampling) -> dict[str, Any]:
+        if self.dialect == OLLAMA:
+            extra = self.options.extra_body
+            return ollama.request(self.model, chat, seed % SEED_RANGE, sampling, extra)
         # No `stop`: a server strips the string that it met, and need not say which, or whether.
         return {
             "model": self.model,
@@ -134,10 +192,18 @@ class ChatClient:
         return self._body(as_text_chat(as_messages(CHECK_PROMPT)), 0, brief)
 
 
+def _is_refusal(outcome: _Reply | Failure) -> TypeGuard[Failure]:
+    return isinstance(outcome, Failure) and not outcome.reached_limit
+
+
+def _is_from_ollama(outcome: _Reply | Failure) -> bool:
+    return isinstance(outcome, _Reply) and outcome.system_fingerprint == ollama.FINGERPRINT
+
+
 def _truncation_fields(dialect: str | None, sampling: Sampling) -> dict[str, Any]:
-    if dialect == "vllm":  # SGLang and llama.cpp read these too. The last is llama.cpp's name.
-        off = {"min_p": 0, "repetition_penalty": 1, "repeat_penalty": 1}
-        return {"top_k": sampling.top_k or -1, **off}
+    if dialect == "vllm":  # SGLang and llama.cpp read these too, and each ignores the others' own.
+        off = {"min_p": 0, "repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
+        return {"top_k": sampling.top_k or -1, **off, **LLAMA_CPP}
     if dialect == "transformers":  # It is greedy unless it is told to sample.
         settings = {"do_sample": sampling.temperature > 0, "top_k": sampling.top_k or 0}
         return {"generation_config": json.dumps(settings | {"repetition_penalty": 1.0})}
@@ -163,6 +229,8 @@ def _completion(outcome: _Reply | Failure, sampling: Sampling) -> Rollout:
         return Rollout(
             text="", truncated=True, too_long=True, reported_tokens=0, reported_prompt_tokens=0
         )
+    if isinstance(outcome, Failure) and outcome.reached_limit:
+        return Rollout(text="", truncated=True, reported_tokens=sampling.max_tokens)
     if isinstance(outcome, Failure):
         return Rollout(text="", error=outcome.reason)
     choice, usage = outcome.choices[0], outcome.usage or _Usage()

@@ -83,7 +83,7 @@ class Session:
                 failures_in_a_row = 0 if is_up else failures_in_a_row + 1
                 if failures_in_a_row >= FAILURES_BEFORE_A_CHECK:
                     verdict = await self.send(path, check, schema, is_check=True)
-                    if not isinstance(verdict, Failure):
+                    if not isinstance(verdict, Failure) or verdict.reached_limit:
                         failures_in_a_row = 0
                     elif failures_in_a_row >= FAILURES_BEFORE_A_CHECK:  # Nor did another get by.
                         return verdict
@@ -140,17 +140,13 @@ class Endpoint:
 
     def check(self, path: str, body: Body, schema: type[ReplyT]) -> ReplyT:
         """The reply to a small request, or an error that says what to fix."""
-        reply = self._run(lambda session: session.send(path, body, schema, is_check=True))
-        if isinstance(reply, Failure):
+        if isinstance(reply := self.trial(path, body, schema), Failure):
             raise reply.as_error(self.options)
         return reply
 
-    def accepts(self, path: str, body: Body, schema: type[ReplyT]) -> bool:
-        """False if the server refuses the request itself. Any other failure is an error."""
-        reply = self._run(lambda session: session.send(path, body, schema, is_check=True))
-        if isinstance(reply, Failure) and reply.fault is not Fault.REQUEST:
-            raise reply.as_error(self.options)
-        return not isinstance(reply, Failure)
+    def trial(self, path: str, body: Body, schema: type[ReplyT]) -> ReplyT | Failure:
+        """`check`, for a caller that has something else to try."""
+        return self._run(lambda session: session.send(path, body, schema, is_check=True))
 
     def post_each(
         self,

@@ -20,6 +20,8 @@ THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 LONGEST_QUOTE = 300
 # How OpenAI, vLLM, SGLang and llama.cpp refuse a prompt that the model cannot hold.
 CONTEXT_EXCEEDED = re.compile(r"context (length|size|window)|maximum model length", re.IGNORECASE)
+# How OpenAI's reasoning models say that their thinking took every token that was allowed.
+LIMIT_REACHED = "output limit was reached"
 
 
 def key_variable(options: EndpointOptions) -> str | None:
@@ -86,6 +88,11 @@ class Failure:
     def is_too_long(self) -> bool:
         return self.fault is Fault.REQUEST and bool(CONTEXT_EXCEEDED.search(self.reason))
 
+    @property
+    def reached_limit(self) -> bool:
+        """The server works, and the reply was cut off before its first word."""
+        return self.fault is Fault.REQUEST and LIMIT_REACHED in self.reason
+
     def as_error(self, options: EndpointOptions) -> DivsearchError:
         """For a request that any working endpoint would have answered."""
         kind = DivsearchError if self.fault in NOT_THE_USERS else UsageError
@@ -96,6 +103,11 @@ class Failure:
 
     def _fix(self, options: EndpointOptions) -> str:
         section = options.section
+        if self.fault is Fault.REQUEST and "max_completion_tokens" in self.reason:
+            # Leaving the refused field out would leave replies with no limit.
+            is_sent = getattr(options, "max_tokens_field", None) == "max_completion_tokens"
+            field = "max_tokens" if is_sent else "max_completion_tokens"
+            return f"Set {section}.max_tokens_field={field}."
         address = "Check the address, which usually ends in /v1"
         key = (
             f"Check the key in {key_variable(options)}, or name another variable"
@@ -138,5 +150,5 @@ def _diagnose(error: openai.APIError | ValueError | RecursionError) -> tuple[Fau
 
 def _message(body: object) -> str:
     if isinstance(body, dict):
-        body = body.get("message") or body.get("detail") or body
+        body = body.get("message") or body.get("detail") or body.get("error") or body
     return str(body or "")

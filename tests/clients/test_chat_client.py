@@ -8,7 +8,8 @@ from dataclasses import replace
 import pytest
 
 import divsearch
-from divsearch.clients.chat import ChatClient
+from divsearch.clients import ollama
+from divsearch.clients.chat import LLAMA_CPP, ChatClient
 from divsearch.clients.failures import key_variable
 from divsearch.core.messages import as_messages
 from divsearch.core.rollout import GIVEN_UP
@@ -114,7 +115,11 @@ def test_it_works_in_a_thread_inside_a_running_loop_and_after_pickling(server):
 @pytest.mark.parametrize(
     ("refused", "added"),
     [
-        ((), {"top_k": -1, "min_p": 0, "repetition_penalty": 1, "repeat_penalty": 1}),
+        (
+            (),
+            {"top_k": -1, "min_p": 0, "presence_penalty": 0, "frequency_penalty": 0}
+            | {"repetition_penalty": 1, **LLAMA_CPP},
+        ),
         (
             ("min_p",),
             {"generation_config": '{"do_sample": true, "top_k": 0, "repetition_penalty": 1.0}'},
@@ -128,6 +133,37 @@ def test_a_servers_own_truncation_is_turned_off_in_the_words_that_it_takes(serve
     client(server).in_servers_dialect(SAMPLING).complete([(as_messages("Hello."), 0)], SAMPLING)
     usual = {"model", "messages", "seed", "temperature", "top_p", "max_tokens"}
     assert {k: v for k, v in server.samples[0].body.items() if k not in usual} == added
+
+
+def test_a_reasoning_model_keeps_its_limit_and_may_think_until_it(server):
+    """Both refusals are in OpenAI's words."""
+    wrong_field = "'max_tokens' is not supported with this model. Use 'max_completion_tokens'."
+    cut = "Could not finish the message because max_tokens or model output limit was reached."
+    server.script = lambda call: refusal(400, wrong_field if "max_tokens" in call.body else cut)
+    with pytest.raises(divsearch.UsageError, match=r"Set engine\.max_tokens_field=max_completion"):
+        client(server).in_servers_dialect(SAMPLING)
+    working = client(server, max_tokens_field="max_completion_tokens")
+    working.check(SAMPLING)
+    (reply,) = working.in_servers_dialect(SAMPLING).complete([(as_messages("Hi."), 0)], SAMPLING)
+    assert (reply.error, reply.truncated, reply.token_count) == (None, True, SAMPLING.max_tokens)
+
+
+def test_ollama_is_used_with_a_warning_where_it_cannot_be_told_everything(server, capsys):
+    server.script = lambda call: Reply(by_seed(call).body | {"system_fingerprint": "fp_ollama"})
+    assert client(server).in_servers_dialect(SAMPLING).dialect == "vllm"
+    assert server.calls[-1].path == "/api/chat" and "behind a proxy" in capsys.readouterr().err
+    client(server).check(Sampling(max_tokens=8, chat_template_args={"enable_thinking": False}))
+    assert "reasoning_effort=none" in capsys.readouterr().err
+
+
+def test_ollama_gets_images_and_openais_fields_in_its_own_places():
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+    turn = {"role": "user", "content": [{"type": "text", "text": "See "}, image]}
+    extra = {"reasoning_effort": "none", "response_format": {"type": "json_object"}}
+    sent = ollama.request("m", [turn], 1, SAMPLING, extra | {"options": {"num_ctx": 9, "seed": 5}})
+    assert sent["messages"] == [{"role": "user", "content": "See [img]", "images": ["AAAA"]}]
+    assert (sent["think"], sent["format"]) == (False, "json")
+    assert (sent["options"]["num_ctx"], sent["options"]["seed"]) == (9, 1)
 
 
 def test_a_request_holds_only_what_was_asked_for(server):
