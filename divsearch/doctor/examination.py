@@ -8,7 +8,7 @@ import psutil
 
 from divsearch.config.options import ClusterOptions
 from divsearch.core.environment import TRACKERS, VERL, VLLM, Extra, installed_version
-from divsearch.core.errors import describe
+from divsearch.core.errors import UsageError, describe
 from divsearch.core.task import Finding, Task
 from divsearch.registry.registry import Registry
 from divsearch.training.hardware import choose_backend
@@ -34,6 +34,8 @@ def examine(registry: Registry) -> list[Finding]:
 def _devices() -> list[Finding]:
     import torch
 
+    from divsearch.models.devices import check_driver
+
     memory = psutil.virtual_memory().total / GIB
     found = [Finding("cpu", f"{os.cpu_count()} cores, {memory:.0f} GiB")]
     for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
@@ -45,6 +47,10 @@ def _devices() -> list[Finding]:
         found.append(Finding("mps", "Apple's GPU"))
     if len(found) > 1:
         return found
+    try:
+        check_driver()
+    except UsageError as error:
+        return [*found, Finding("gpu", error.cause, error.fix)]
     if not shutil.which("nvidia-smi"):
         return [*found, Finding("gpu", "none")]
     fix = "Install a CUDA build of torch."

@@ -1,14 +1,11 @@
 """Two real steps, on the backend and the hardware that a real run would use."""
 
-import math
 import shutil
 import time
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-
-import torch
 
 from divsearch.core.console import muted, say
 from divsearch.core.errors import DivsearchError, UsageError
@@ -17,6 +14,7 @@ from divsearch.data.preprocess import preprocess
 from divsearch.registry.settings import as_tree, merge
 from divsearch.store.folders import home
 from divsearch.store.run_folder import RunFolder
+from divsearch.training.metrics import LARGEST_GAP
 from divsearch.training.train import train
 from divsearch.training.warmup import warmup
 
@@ -24,9 +22,7 @@ STEPS = 2
 MAZES = {"size": 5, "train_size": 64, "validation_size": 4, "test_size": 1}
 # Heads of 64, a size that every attention kernel of vLLM has.
 WARMUP = {"steps": 120, "batch_size": 8, "width": 128, "heads": 2, "answers": [3]}
-TRAIN = {"group_size": 8, "kl": 1e-3, "validate_every": 0}
-LARGEST_GAP = 0.1
-"""In nats a token. Rounding to bfloat16 gives far less, and wrong weights far more."""
+TRAIN = {"batch_size": 8, "group_size": 8, "kl": 1e-3, "validate_every": 0}
 
 
 def smoke_test(
@@ -57,11 +53,9 @@ def _train(
     options: Mapping[str, Any],
 ) -> dict[str, Any]:
     data = folder / "data"
-    gpus = hardware.get("gpus", torch.cuda.device_count())
-    ranks = max(1, gpus) * max(1, hardware.get("nodes", 1))
     # The starter's recipe would keep it on the CPU.
     device = {"device": "auto"} if "gpus" not in hardware else {}
-    defaults = {"train": TRAIN | {"batch_size": ranks * math.ceil(8 / ranks)}, "engine": device}
+    defaults = {"train": TRAIN, "engine": device}
     arguments = {
         "data": data,
         "backend": backend,

@@ -17,6 +17,8 @@ class Placement:
 
     @staticmethod
     def choose(asked: str = "auto", precision: str = "auto") -> "Placement":
+        if asked == "auto" or asked.startswith("cuda"):
+            check_driver()
         present = _present_devices()
         name = present[0] if asked == "auto" else asked
         if name not in present:
@@ -55,6 +57,16 @@ def cpu_threads(count: int | None) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def check_driver() -> None:
+    """torch counts GPUs through the driver even where it cannot use them."""
+    if torch.cuda.device_count() and not torch.cuda.is_available():
+        raise UsageError(
+            f"This machine has a GPU, and torch cannot start CUDA {torch.version.cuda} on it.",
+            "Update NVIDIA's driver, or install a torch built for the CUDA that nvidia-smi shows. "
+            "To use the CPU, set engine.device=cpu.",
+        )
 
 
 def _present_devices() -> list[str]:

@@ -3,7 +3,7 @@
 import socket
 from urllib.parse import urlsplit
 
-from divsearch.config.options import ClusterOptions, ResolvedTrainOptions
+from divsearch.config.options import ClusterOptions
 from divsearch.core.console import warn
 from divsearch.core.environment import VERL, VLLM
 from divsearch.core.errors import UsageError, describe
@@ -77,17 +77,6 @@ def size_cluster(asked: ClusterOptions, device: str, *, dry_run: bool) -> Cluste
     return cluster
 
 
-def check_division(cluster: ClusterOptions, train: ResolvedTrainOptions) -> None:
-    problems = train.batch_size // train.updates
-    if problems * train.group_size % cluster.ranks:
-        raise UsageError(
-            f"An update's {problems} problems × {train.group_size} rollouts do not divide among "
-            f"{cluster.ranks} ranks.",
-            f"Make train.batch_size a multiple of {cluster.ranks * train.updates}, or use "
-            "another number of ranks.",
-        )
-
-
 def _check_request(asked: ClusterOptions, device: str) -> None:
     if device not in ("auto", "cuda", "cpu"):
         raise UsageError(
@@ -118,6 +107,9 @@ def _check_machine(cluster: ClusterOptions, present: int) -> None:
             f"{fewer}, or name a cluster with --ray-address. `divsearch doctor` shows the devices.",
         )
     if cluster.gpus:
+        from divsearch.models.devices import check_driver
+
+        check_driver()
         VLLM.require("Training on GPUs with veRL")
 
 

@@ -30,6 +30,8 @@ DISPLAYED = {
 }
 
 SHOWN_CHARACTERS = 400
+LARGEST_GAP = 0.1
+"""In nats a token. Rounding to bfloat16 gives far less, and wrong weights far more."""
 
 
 def mean(values: Iterable[float]) -> float | None:
@@ -133,6 +135,19 @@ def figures(metrics: Mapping[str, float | None]) -> str:
     if metrics.get("failed"):
         shown.append(f"failed {metrics['failed']:.0%}")
     return "  ".join(shown)
+
+
+def gap_warning(plan: Plan, metrics: Mapping[str, float | None]) -> str | None:
+    allowed = LARGEST_GAP
+    if plan.cluster and plan.cluster.gpus:  # vLLM reports probabilities after top-k and top-p.
+        allowed += math.inf if plan.sampling.top_k else -math.log(plan.sampling.top_p)
+    if (gap := metrics.get("sampler_gap") or 0) <= allowed:
+        return None
+    return (
+        f"at step {metrics['step']} the sampler's and the trainer's log-probabilities differ by "
+        f"{gap:.2f} a token, so the replies may not come from the weights that learn. Try "
+        "engine.precision=float32, and `divsearch doctor --smoke` with this model."
+    )
 
 
 def has_no_signal(history: Sequence[Mapping[str, Any]]) -> bool:

@@ -24,7 +24,7 @@ from divsearch.store.formats import versions
 from divsearch.store.model_folder import STARTER
 from divsearch.store.run_folder import DataReference, RunConfig, RunFolder
 from divsearch.store.snapshots import model_location
-from divsearch.training.hardware import BACKENDS, check_division, choose_backend, size_cluster
+from divsearch.training.hardware import BACKENDS, choose_backend, size_cluster
 from divsearch.training.verl.passed import passed_settings
 
 if TYPE_CHECKING:
@@ -111,8 +111,6 @@ def make_plan(arguments: Arguments, resumed: RunFolder | None = None) -> Plan:
         train = resolve(len(train_problems), size=lambda: 1)
     for tracker in train.trackers:
         TRACKERS[tracker].require("train.trackers")
-    if cluster:
-        check_division(cluster, train)
 
     # These import torch, which the mistakes above need not wait for.
     from divsearch.models.opening import open_model
@@ -129,7 +127,6 @@ def make_plan(arguments: Arguments, resumed: RunFolder | None = None) -> Plan:
     validation_problems = leave_out_too_long(fit, source, validation_problems, "validation")
     train = resolve(len(train_problems), source.size)
     if cluster:
-        check_division(cluster, train)
         _check_images_on_verl(source, train_problems)
     train = fit_overlong(train, loss, fit.sampling.max_tokens or 0)
 

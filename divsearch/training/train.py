@@ -21,7 +21,7 @@ from divsearch.store.formats import holds_record
 from divsearch.store.model_folder import STARTER
 from divsearch.store.run_folder import CONFIG, RunConfig, RunFolder
 from divsearch.training.loop import Trainer
-from divsearch.training.metrics import explain, figures, has_no_signal
+from divsearch.training.metrics import explain, figures, gap_warning, has_no_signal
 from divsearch.training.plan import Plan, make_plan
 from divsearch.training.resuming import plan_resumption, steps_taken
 from divsearch.training.trackers import tracking
@@ -159,7 +159,7 @@ def _watch(trainer: Trainer, plan: Plan, run: RunFolder, start: int) -> None:
         closing(trainer.steps(run)) as lines,
         ExitStack() as display,
     ):
-        tracked = start
+        tracked, has_warned = start, False
         try:
             next(lines)  # A warm-up has a display of its own.
             display.enter_context(showing(progress))
@@ -169,6 +169,9 @@ def _watch(trainer: Trainer, plan: Plan, run: RunFolder, start: int) -> None:
                 track(line)
                 tracked = done
                 progress.update(done, figures(line))
+                if not has_warned and (warning := gap_warning(plan, line)):
+                    has_warned = True
+                    warn(warning)
         except KeyboardInterrupt:
             lines.close()
             for line in run.history()[tracked:]:  # A step may have ended as the run stopped.

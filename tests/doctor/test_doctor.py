@@ -65,7 +65,9 @@ def test_the_smoke_test_fails_when_sampler_and_trainer_disagree(cli, tiny_llama,
 
     monkeypatch.setattr("divsearch.engines.local.replies.tempered_log_softmax", colder)
     arguments = ("--backend=local", "--model", tiny_llama, "--set=sampling.max_tokens=4")
-    assert "not running one model" in cli("doctor", "--smoke", *arguments, status=1).stderr
+    said = cli("doctor", "--smoke", *arguments, status=1).stderr
+    assert "not running one model" in said
+    assert said.count("Warning: at step") == 1, "a run warns of it too, and once"
     assert list(Path().glob("smoke-*/run/metrics.jsonl"))
 
 

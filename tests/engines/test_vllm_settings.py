@@ -1,11 +1,16 @@
 """What the vllm engine refuses before vLLM is imported. These need no extra."""
 
 import json
+import os
+import sys
+from dataclasses import make_dataclass
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
-from divsearch.engines.vllm.engine import Adapter
+import divsearch
+from divsearch.engines.vllm.engine import Adapter, VllmEngine
 
 
 def write_adapter(**changes):
@@ -19,6 +24,7 @@ def refusal(cli, letters, tiny_llama, monkeypatch):
     def run(*flags, version="0.24.0", gpus=1):
         monkeypatch.setattr("divsearch.core.environment.installed_version", lambda package: version)
         monkeypatch.setattr("torch.cuda.device_count", lambda: gpus)
+        monkeypatch.setattr("torch.cuda.is_available", lambda: gpus > 0)
         told = cli("eval", tiny_llama, f"--data={letters}", "--engine=vllm", *flags, status=2)
         assert not Path("evals").exists()
         return told.stderr.splitlines()[-1]
@@ -61,6 +67,38 @@ def test_an_adapter_that_would_not_be_applied_as_it_trained_is_refused(refusal, 
     """User report 25."""
     write_adapter(**changes)
     assert message in refusal("--set=engine.adapter=lora")
+
+
+@pytest.fixture
+def start(tiny_llama, monkeypatch):
+    """Gives the arguments and the environment in which vLLM would start on an 80 GB GPU."""
+    from divsearch.models.source import ModelSource
+
+    def run(scorers_gigabytes):
+        source, sampling, seen = ModelSource.open(str(tiny_llama)), divsearch.Sampling(), {}
+        engine = VllmEngine()
+        vllm = Mock(EngineArgs=make_dataclass("Arguments", engine.arguments(source, sampling)))
+        vllm.LLM = lambda **arguments: seen.update(arguments, **os.environ) or Mock()
+        monkeypatch.setitem(sys.modules, "vllm", vllm)
+        monkeypatch.setattr("torch.cuda.memory_reserved", lambda _: scorers_gigabytes)
+        monkeypatch.setattr("torch.cuda.mem_get_info", lambda _: (79 - scorers_gigabytes, 80))
+        engine.load(source, sampling)
+        engine.close()
+        return seen
+
+    return run
+
+
+def test_vllm_asks_only_for_what_a_reward_model_has_left(start):
+    assert start(0)["gpu_memory_utilization"] == 0.9
+    assert 0.6 * 80 < start(15)["gpu_memory_utilization"] * 80 < 79 - 15
+    with pytest.raises(divsearch.UsageError, match="no room on the GPU"):
+        start(75)
+
+
+def test_vllm_starts_without_the_sampler_that_needs_a_compiler(start):
+    assert start(0)["VLLM_USE_FLASHINFER_SAMPLER"] == "0"
+    assert "VLLM_USE_FLASHINFER_SAMPLER" not in os.environ
 
 
 def test_an_adapter_takes_the_smallest_slot_that_holds_it():

@@ -8,6 +8,7 @@ import pytest
 
 from divsearch.config.options import ClusterOptions
 from divsearch.core import environment as extras
+from divsearch.models.devices import Placement
 from divsearch.training.hardware import choose_backend, size_cluster
 
 SUPPORTED = {"verl": "0.9.1", "vllm": "0.24.0"}
@@ -15,11 +16,11 @@ SUPPORTED = {"verl": "0.9.1", "vllm": "0.24.0"}
 
 @pytest.fixture
 def machine(monkeypatch):
-    def pretend(gpus=0, **versions):
+    def pretend(gpus=0, old_driver=False, **versions):
         found = SUPPORTED | versions
         monkeypatch.setattr(extras, "installed_version", lambda name: found.get(name, "1"))
         monkeypatch.setattr("torch.cuda.device_count", lambda: gpus)
-        monkeypatch.setattr("torch.cuda.is_available", lambda: gpus > 0)
+        monkeypatch.setattr("torch.cuda.is_available", lambda: gpus > 0 and not old_driver)
 
     return pretend
 
@@ -39,6 +40,11 @@ def test_auto_takes_verl_only_when_everything_is_there(machine, has, backend, re
     assert chosen == backend and reason in why
 
 
+def test_the_cpu_can_be_chosen_beside_a_gpu_that_torch_cannot_use(machine):
+    machine(gpus=1, old_driver=True)
+    assert Placement.choose("cpu").device.type == "cpu"
+
+
 def test_by_default_every_gpu_trains_that_no_actor_has(machine):
     machine(gpus=8)
     asked = ClusterOptions(scorer_gpus=0.5, embedder_gpus=0.25)
@@ -54,7 +60,8 @@ def test_by_default_every_gpu_trains_that_no_actor_has(machine):
         ({"gpus": 2}, "--gpus 4", "needs 4, and this machine has 2", "Ask for fewer"),
         ({"gpus": 2}, "--gpus 2 --set cluster.scorer_gpus=1", "1 of them for actors", "fewer"),
         ({}, "--backend verl --gpus 1", "this machine has 0", "Leave --gpus out"),
-        ({"gpus": 3}, "--gpus 3", "do not divide among 3 ranks", "a multiple of 3"),
+        ({"gpus": 1, "old_driver": True}, "--gpus 1 --backend verl", "cannot start CUDA", "driver"),
+        ({"gpus": 1, "old_driver": True}, "", "cannot start CUDA", "engine.device=cpu"),
         ({"gpus": 2}, "--gpus 2 --backend local", "one device", "--backend verl"),
         ({}, "--nodes 2", "needs a Ray cluster", "--ray-address"),
         ({}, "--ray-address ray://127.0.0.1:10001", "Ray's client", "HOST:PORT"),

@@ -14,7 +14,7 @@ class Probe(divsearch.Estimator):
     record: str | None = None
     """The file to append to."""
     fault_file: str | None = None
-    """While this file exists, the fifth step fails."""
+    """While this file exists, the fifth step fails, and takes veRL's rollout server with it."""
     _seen: int = 0
 
     @property
@@ -26,6 +26,9 @@ class Probe(divsearch.Estimator):
 
     def advantages(self, group, step):
         if step.index == 4 and self.fault_file and Path(self.fault_file).exists():
+            import ray
+
+            ray.kill(ray.get_actor("cpu_server_0"))
             raise ZeroDivisionError("a planted fault")
         if self.record:
             with Path(self.record).open("ab") as file:

@@ -11,6 +11,7 @@ import divsearch
 from divsearch.registry.settings import flatten
 from tests.support.fixtures import sets
 from tests.support.tiny_models import save_tiny_model
+from tests.support.vision import prepare_image_questions, save_tiny_vlm
 from tests.verl.running import NEEDS_VERL
 
 pytestmark = [*NEEDS_VERL, pytest.mark.usefixtures("checked_in_process")]
@@ -97,6 +98,20 @@ def test_a_key_that_nothing_reads_gets_a_warning(dry_run, capsys):
 def test_a_bad_key_is_refused(dry_run, key, value, message):
     with pytest.raises(divsearch.UsageError, match=message):
         dry_run({f"verl.{key}": value})
+
+
+def test_any_number_of_gpus_can_share_a_batch(dry_run):
+    assert dry_run({"cluster.scorer_gpus": 1}, gpus=7)["trainer.n_gpus_per_node"] == 7
+
+
+@pytest.mark.parametrize(("version", "attention"), [(None, "sdpa"), ("2.8", "flash_attention_2")])
+def test_qwens_windowed_tower_gets_flash_attn_or_a_warning(monkeypatch, capsys, version, attention):
+    monkeypatch.setattr("divsearch.training.verl.settings.installed_version", lambda _: version)
+    prepare_image_questions()
+    planned = divsearch.train("grpo", model=save_tiny_vlm("vlm"), gpus=2, dry_run=True)
+    model = planned["verl"]["actor_rollout_ref"]["model"]
+    assert model["override_config"]["attn_implementation"] == attention
+    assert capsys.readouterr().err.count("without flash-attn") == (version is None)
 
 
 def test_a_temperature_that_vllm_would_change_is_refused(dry_run):

@@ -2,7 +2,9 @@
 
 from types import SimpleNamespace
 
-from divsearch import Message
+import pytest
+
+from divsearch import DivsearchError, Message
 from divsearch.core.engine import Request
 from divsearch.core.sampling import Sampling
 from tests.verl.running import NEEDS_VERL
@@ -34,3 +36,20 @@ def test_a_thought_that_the_template_opened_is_kept_from_the_content():
     (group,) = engine.generate([request], Sampling(max_tokens=9))
     read = [(each.reply, each.reply.reasoning, each.reply.finished) for each in group]
     assert read == [("", "5?", False), ("7", "5?", True)]
+
+
+def test_a_dead_server_stops_the_run_with_a_message(tiny_llama):
+    from ray.exceptions import ActorDiedError
+
+    from divsearch.models.source import ModelSource
+    from divsearch.training.verl.engine import ServerEngine
+
+    async def generate(route, **_):
+        raise ActorDiedError
+
+    rollout = SimpleNamespace(full_determinism=False)
+    config = SimpleNamespace(actor_rollout_ref=SimpleNamespace(rollout=rollout))
+    client = SimpleNamespace(config=config, generate=generate)
+    engine = ServerEngine(client, ModelSource.open(str(tiny_llama)), 200)
+    with pytest.raises(DivsearchError, match=r"rollout server has stopped.*--resume"):
+        engine.generate([Request([Message("user", "?")], [0])], Sampling(max_tokens=9))

@@ -95,7 +95,7 @@ def recorded(path):
 def test_two_ranks_train_on_what_a_plugin_estimator_gives(cli, letters, tiny_llama, seed=0):
     """User report 30, and with failed rollouts, padding and reordering."""
     options = BRIEF_STEPS | {
-        "train.group_size": 6,
+        "train.group_size": 5,  # An update's 15 rollouts do not divide between the ranks.
         "train.lr": 1e-3,
         "train.loss_average": "sequence",
         "train.max_failed_share": 0.9,
@@ -152,7 +152,7 @@ def test_a_run_that_fails_at_an_epochs_end_resumes_to_its_last_step(
     cli, letters, tiny_llama, seed=0
 ):
     """User report 23. An epoch is four steps, and the estimator has state."""
-    options = BRIEF_STEPS | {"train.lr": 1e-3, "train.lr_schedule": "cosine", "train.save_every": 4}
+    options = BRIEF_STEPS | {"train.lr": 1e-3, "train.lr_schedule": "cosine"}
     shared = ("--method=probe", "--plugin", PROBE, "--data", letters, "--model", tiny_llama)
     shared = (
         *shared,
@@ -165,7 +165,7 @@ def test_a_run_that_fails_at_an_epochs_end_resumes_to_its_last_step(
     messages = on_verl(*shared, "--out=verl").finish(status=1)
     assert "ZeroDivisionError: a planted fault" in messages and "verl/verl.log" in messages
     assert "Traceback" not in messages and "Traceback" in Path("verl/verl.log").read_text()
-    assert steps_logged("verl") == 4
+    assert steps_logged("verl") == 4 and "Saved step 4" in messages
 
     Path("broken").unlink()
     planted = shutil.copytree("verl", "planted") / Path("checkpoints/step-000004")

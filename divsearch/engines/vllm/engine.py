@@ -28,6 +28,8 @@ SLOT_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
 COLDEST, HOTTEST = 0.01, 2.0
 RAW, PROCESSED = "raw_logprobs", "processed_logprobs"
 LONGEST_THAT_FITS = -1
+SHARE_FOR_SCORING = 0.1
+"""Of a GPU, for the activations of a reward model or an embedder that shares it."""
 
 
 class _Config(BaseModel):
@@ -88,7 +90,7 @@ class VllmEngine(Engine):
     tensor_parallel_size: PositiveInt = 1
     """The GPUs that the model is split over."""
     gpu_memory_utilization: float = Field(0.9, gt=0, le=1)
-    """The share of each GPU's memory that vLLM takes."""
+    """The share of each GPU's memory that vLLM takes, or less if a reward model is there."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """`auto` is the checkpoint's own, except that float32 weights run in 16 bits."""
     share_prompt: bool = True
@@ -155,6 +157,7 @@ class VllmEngine(Engine):
         from divsearch.engines.vllm.sampler import VllmSampler, running_vllm
 
         arguments = self.arguments(model, sampling)
+        arguments["gpu_memory_utilization"] = self._share_left()
         say(f"Starting vLLM on {self.tensor_parallel_size} GPU(s). This can take minutes.")
         started = self._held.enter_context(running_vllm(arguments))
         self._sampler = VllmSampler(started, cast("ModelSource", model).chat, self._lora())
@@ -167,6 +170,23 @@ class VllmEngine(Engine):
     def close(self) -> None:
         self._held.close()
         self._sampler = None
+
+    def _share_left(self) -> float:
+        """vLLM will not start unless its share is free, and scorers load before it."""
+        import torch
+
+        share = self.gpu_memory_utilization
+        for device in range(self.tensor_parallel_size):
+            if torch.cuda.memory_reserved(device):  # Asking any other would take some of it.
+                torch.cuda.empty_cache()
+                free, total = torch.cuda.mem_get_info(device)
+                share = min(share, free / total - SHARE_FOR_SCORING)
+        if share <= 0:
+            raise UsageError(
+                "The models that score and embed replies leave no room on the GPU for vLLM.",
+                "Move them, as with --set task.device=cuda:1 or embedder.device=cpu.",
+            )
+        return share
 
     def _lora(self) -> Adapter | None:
         return Adapter.open(self.adapter) if self.adapter else None
@@ -185,6 +205,9 @@ def logprobs_mode(sampling: Sampling) -> str | None:
 def check_gpus(wanted: int) -> None:
     import torch
 
+    from divsearch.models.devices import check_driver
+
+    check_driver()
     present = torch.cuda.device_count()
     if not present:
         raise UsageError(

@@ -23,6 +23,8 @@ ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
     # Otherwise it finds its own address by opening a socket towards a public one.
     "VLLM_HOST_IP": "127.0.0.1",
+    # Its warm-up would compile FlashInfer's sampler with nvcc, and no seeded request uses that.
+    "VLLM_USE_FLASHINFER_SAMPLER": "0",
     "VLLM_LOGGING_LEVEL": "WARNING",
     "VLLM_LOGGING_STREAM": "ext://sys.stderr",
     # A fork cannot use CUDA once its parent has so much as asked for it.

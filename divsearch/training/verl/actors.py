@@ -8,7 +8,10 @@ from pathlib import Path
 from typing import Any, cast
 
 import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+from ray.util.scheduling_strategies import (
+    NodeAffinitySchedulingStrategy,
+    PlacementGroupSchedulingStrategy,
+)
 
 from divsearch.clients.judge import VARIABLE as VERDICTS
 from divsearch.core import secrets
@@ -20,6 +23,7 @@ from divsearch.core.task import Rewards, Task
 from divsearch.registry.plugin_files import PluginFile
 from divsearch.registry.registry import Registry
 from divsearch.training.plan import Plan
+from divsearch.training.verl.cluster import reserve
 from divsearch.training.verl.processes import as_message, root_cause
 
 
@@ -77,15 +81,13 @@ class _Remote:
         names = [*_key_variables(spec), VERDICTS]
         keys = {name: os.environ[name] for name in names if name in os.environ}
         keys |= secrets.held()
-        # Without a GPU it stays on this node, beside the user's files and programs.
-        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         threads = str(plan.engine.threads or len(os.sched_getaffinity(0)))
         actor = ray.remote(
             num_cpus=0,
             num_gpus=gpus,
             max_restarts=-1,
             max_task_retries=1,
-            scheduling_strategy="DEFAULT" if gpus else here,
+            scheduling_strategy=_place(gpus, kind.kind),
             runtime_env={"env_vars": {"OMP_NUM_THREADS": threads} | _visible_devices(gpus)},
         )(_Host)
         self._plugin = plugin
@@ -119,6 +121,13 @@ def with_actors(plan: Plan) -> Plan:
     task = _Remote(plan.task, plan, plan.cluster.scorer_gpus)
     embedder = plan.embedder and _Remote(plan.embedder, plan, plan.cluster.embedder_gpus)
     return replace(plan, task=cast(Task, task), embedder=cast(Embedder | None, embedder))
+
+
+def _place(gpus: float, kind: str) -> Any:
+    """Without a GPU it stays on this node, beside the user's files and programs."""
+    if gpus:
+        return PlacementGroupSchedulingStrategy(reserve([{"GPU": gpus}], f"the {kind}'s actor"))
+    return NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
 
 
 def _visible_devices(gpus: float) -> dict[str, str]:

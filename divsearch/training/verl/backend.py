@@ -1,7 +1,7 @@
 """The backend in which veRL's workers learn and its rollout servers sample."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +31,7 @@ from divsearch.training.format_warmup import Imitate
 from divsearch.training.metrics import Metrics, check_finite, learning_metrics, mean
 from divsearch.training.plan import Plan
 from divsearch.training.verl.batches import Rows
-from divsearch.training.verl.engine import ServerEngine
+from divsearch.training.verl.engine import ServerEngine, server_died
 from divsearch.training.verl.processes import root_cause
 from divsearch.training.verl.worker import Worker
 
@@ -63,19 +63,13 @@ def export_model(source: ModelSource, trained: Path, adapters: Any, folder: Path
 class VerlBackend:
     """The servers and the workers share their devices, so one sleeps while the other works."""
 
-    def __init__(self, plan: Plan, settings: Tree) -> None:
-        assert plan.cluster
-        self._plan, cluster = plan, plan.cluster
+    def __init__(self, plan: Plan, settings: Tree, pool: RayResourcePool) -> None:
+        self._plan = plan
         self._settings = merge(settings, {"actor_rollout_ref": {"model": model_settings(plan)}})
         config = OmegaConf.create(self._settings)
         OmegaConf.set_struct(config, True)
         self._config = config.actor_rollout_ref
 
-        pool = RayResourcePool(
-            [cluster.ranks_per_node] * cluster.nodes,
-            use_gpu=bool(cluster.gpus),
-            max_colocate_count=cluster.cpus_per_rank,
-        )
         # With LoRA, the reference model is the actor without its adapters.
         has_reference = plan.train.kl and not plan.train.lora_rank
         role = "actor_rollout_ref" if has_reference else "actor_rollout"
@@ -162,7 +156,8 @@ class VerlBackend:
         return -float(np.mean(rows.reply_means(log_probs)))
 
     def save(self, folder: Path) -> None:
-        self._stop_serving()
+        with suppress(DivsearchError):  # The workers have the weights, whatever befell a server.
+            self._stop_serving()
         self._workers.save_checkpoint(str(folder))
         self.save_weights(folder / WEIGHTS)  # Only veRL, on as many ranks, can read its shards.
 
@@ -186,8 +181,11 @@ class VerlBackend:
 
     def _stop_serving(self) -> None:
         if self._serving:
-            self._handover.sleep_replicas()
             self._serving = False
+            try:
+                self._handover.sleep_replicas()
+            except ray.exceptions.RayError as error:
+                raise server_died(error) from error
 
     def _batch(self, rows: Rows, token_limit: int, **settings: Any) -> Any:
         return rows.batch(

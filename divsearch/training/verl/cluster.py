@@ -1,20 +1,24 @@
-"""Starting a private Ray, or joining the user's."""
+"""Starting a private Ray, or joining the user's, and reserving its devices."""
 
 import os
 import secrets
 import site
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import ray
+from verl.single_controller.ray.base import RayResourcePool, sort_placement_group_by_node_ip
 from verl.trainer.constants_ppo import get_ppo_ray_runtime_env
 
 from divsearch.config.options import ClusterOptions
 from divsearch.core.errors import UsageError, describe
 from divsearch.registry.settings import Tree, given, merge
 from divsearch.training.plan import Plan
-from divsearch.training.verl.processes import worker_variables
+from divsearch.training.verl.processes import SOCKET_BASE, worker_variables
+
+SECONDS_TO_RESERVE = 60
 
 
 @contextmanager
@@ -22,7 +26,7 @@ def on_ray(plan: Plan, settings: Tree, scratch: Path) -> Iterator[None]:
     """Leaving ends this job's actors, and Ray itself only if it was started here."""
     assert plan.cluster
     cluster, asked = plan.cluster, settings["ray_kwargs"]["ray_init"]
-    variables = worker_variables(cluster)
+    variables = worker_variables(cluster) | {SOCKET_BASE: str(secrets.randbits(48))}
     if plan.engine.threads:
         variables["OMP_NUM_THREADS"] = str(plan.engine.threads)
     runtime = merge(
@@ -38,6 +42,33 @@ def on_ray(plan: Plan, settings: Tree, scratch: Path) -> Iterator[None]:
         yield
     finally:
         ray.shutdown()
+
+
+def reserve_ranks(cluster: ClusterOptions) -> RayResourcePool:
+    """As veRL would, except that it would wait for ever."""
+    pool = RayResourcePool(
+        [cluster.ranks_per_node] * cluster.nodes,
+        use_gpu=bool(cluster.gpus),
+        max_colocate_count=cluster.cpus_per_rank,
+    )
+    bundle = {"CPU": cluster.cpus_per_rank} | ({"GPU": 1} if cluster.gpus else {})
+    purpose = f"{cluster.ranks_per_node} ranks"
+    groups = [reserve([bundle] * cluster.ranks_per_node, purpose) for _ in range(cluster.nodes)]
+    pool.pgs = sort_placement_group_by_node_ip(groups)
+    return pool
+
+
+def reserve(bundles: Sequence[Mapping[str, float]], purpose: str) -> Any:
+    """A placement group on one node."""
+    group = ray.util.placement_group(list(bundles), strategy="STRICT_PACK")
+    if not group.wait(SECONDS_TO_RESERVE):
+        ray.util.remove_placement_group(group)
+        needs = (f"{sum(each[kind] for each in bundles):g} {kind}s" for kind in bundles[0])
+        raise UsageError(
+            f"No node has {' and '.join(needs)} free for {purpose}.",
+            "Ask for fewer, or wait for other jobs to end. `ray status` shows what is free.",
+        )
+    return group
 
 
 def _start(cluster: ClusterOptions, arguments: Tree, scratch: Path) -> None:

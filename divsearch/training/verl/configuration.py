@@ -13,7 +13,13 @@ from divsearch.core.secrets import reveal
 from divsearch.engines.vllm.engine import check_temperature
 from divsearch.registry.settings import Tree, flatten
 from divsearch.training.plan import Plan
-from divsearch.training.verl.settings import ROLLOUT, Owned, default_settings, owned_settings
+from divsearch.training.verl.settings import (
+    ROLLOUT,
+    Owned,
+    attends_in_windows,
+    default_settings,
+    owned_settings,
+)
 
 # Hydra's composition of veRL's defaults, which can be read without the seconds of importing veRL.
 DEFAULTS_FILE = "verl/trainer/config/_generated_ppo_trainer.yaml"
@@ -51,6 +57,7 @@ def compose(plan: Plan) -> Tree:
     except Exception as error:
         raise refused(error) from error
     _check_rollout(resolved["actor_rollout_ref"], plan)
+    _check_attention(resolved["actor_rollout_ref"]["model"], plan)
     return resolved
 
 
@@ -95,6 +102,14 @@ def _check_known(key: str, known: Tree) -> None:
         node = node[part]
     if isinstance(node, Mapping):
         raise UsageError(f"verl.{key} is a section.", "Set a key inside it.")
+
+
+def _check_attention(model: Tree, plan: Plan) -> None:
+    if attends_in_windows(plan) and "flash" not in model["override_config"]["attn_implementation"]:
+        warn(
+            "without flash-attn, Qwen2.5-VL's vision tower attends to one window of an image at a "
+            "time, which is slow. Install flash-attn, and it is used."
+        )
 
 
 def _check_rollout(config: Tree, plan: Plan) -> None:

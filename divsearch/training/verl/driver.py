@@ -51,12 +51,14 @@ def _serve(
     from divsearch.training.loop import take_steps
     from divsearch.training.verl.actors import with_actors
     from divsearch.training.verl.backend import VerlBackend
-    from divsearch.training.verl.cluster import on_ray
+    from divsearch.training.verl.cluster import on_ray, reserve_ranks
 
     plan = job.plan()
     with on_ray(plan, settings, scratch):
+        # First, or an actor could take a GPU on a node that the ranks need whole.
+        pool = reserve_ranks(plan.cluster)
         plan = with_actors(plan)
-        backend = VerlBackend(plan, settings)
+        backend = VerlBackend(plan, settings, pool)
         send(None)
         if (order := inbox.get()) is None:
             return

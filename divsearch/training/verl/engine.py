@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any
 
 import ray
-from ray.exceptions import RayTaskError
+from ray.exceptions import RayActorError, RayTaskError
 
 from divsearch.core.engine import Engine, OnReply, Request
 from divsearch.core.errors import DivsearchError, UsageError, describe
@@ -37,6 +37,13 @@ def sampling_parameters(sampling: Sampling, chat: Chat, seed: int) -> dict[str, 
         "logit_bias": dict.fromkeys(chat.banned_ids, NEVER) or None,
         "logprobs": True,
     }
+
+
+def server_died(error: BaseException) -> DivsearchError:
+    return DivsearchError(
+        f"A rollout server has stopped ({describe(root_cause(error))}).",
+        f"If memory ran out, lower verl.{ROLLOUT}.gpu_memory_utilization. --resume goes on.",
+    )
 
 
 class ServerEngine(Engine):
@@ -108,6 +115,8 @@ class ServerEngine(Engine):
             parameters = sampling_parameters(sampling, self._source.chat, seed)
             try:
                 output = await self._client.generate(route, sampling_params=parameters, **shown)
+            except RayActorError as error:
+                raise server_died(error) from error
             except RayTaskError as error:
                 if isinstance(cause := root_cause(error), DivsearchError):
                     raise

@@ -17,6 +17,11 @@ NO_TELEMETRY = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "VLLM_NO_USAGE_STATS": "1",
 }
+# vLLM's warm-up would compile FlashInfer's sampler, which no seeded request uses.
+ON_GPUS = {"VLLM_USE_FLASHINFER_SAMPLER": "0"}
+SOCKET_BASE = "VERL_ZMQ_BASE_TRAINER_RANK"
+"""veRL names the sockets that carry weights by the job and the rank, and every private Ray gives
+its job the same number. Its vLLM workers add this to the rank."""
 ON_A_CPU = {
     "VERL_PLATFORM": "cpu",
     "VERL_ENGINE_DEVICE": "cuda",  # The stock FSDP engine is registered under this name.
@@ -39,7 +44,7 @@ GRACE_SECONDS = 5
 
 
 def worker_variables(cluster: ClusterOptions) -> dict[str, str]:
-    return NO_TELEMETRY | ({} if cluster.gpus else ON_A_CPU)
+    return NO_TELEMETRY | (ON_GPUS if cluster.gpus else ON_A_CPU)
 
 
 def driver_variables(cluster: ClusterOptions) -> dict[str, str]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from divsearch.config.options import ResolvedTrainOptions
+from divsearch.core.environment import installed_version
 from divsearch.training.plan import Plan
 from divsearch.training.verl import CPU_ROLLOUT
 
@@ -30,9 +31,7 @@ class Owned:
 def owned_settings(plan: Plan) -> dict[str, Owned]:
     assert plan.cluster
     train, sampling, cluster = plan.train, plan.sampling, plan.cluster
-    precision = plan.engine.precision
-    if precision == "auto":
-        precision = "bfloat16" if cluster.gpus else "float32"
+    precision = _precision(plan)
     return {
         **_learning(train),
         f"{MODEL}.path": Owned(plan.record.model, "--model"),
@@ -95,6 +94,24 @@ def owned_settings(plan: Plan) -> dict[str, Owned]:
     }
 
 
+def _precision(plan: Plan) -> str:
+    assert plan.cluster
+    usual = "bfloat16" if plan.cluster.gpus else "float32"
+    return usual if plan.engine.precision == "auto" else plan.engine.precision
+
+
+def attends_in_windows(plan: Plan) -> bool:
+    """Under sdpa, this vision tower goes through an image's windows one at a time."""
+    vision = plan.source.chat.vision
+    return bool(plan.cluster and plan.cluster.gpus and vision and vision.model_type == "qwen2_5_vl")
+
+
+def _attention(plan: Plan) -> str:
+    """For whole rows of text, sdpa has the same kernel and needs no other package."""
+    can_flash = installed_version("flash-attn") and _precision(plan) == "bfloat16"
+    return "flash_attention_2" if can_flash and attends_in_windows(plan) else "sdpa"
+
+
 def _learning(train: ResolvedTrainOptions) -> dict[str, Owned]:
     settings = {
         "freeze_vision_tower": Owned(train.freeze_vision, "train.freeze_vision"),
@@ -129,12 +146,12 @@ def default_settings(plan: Plan) -> dict[str, Any]:
     length = longest + longest // 4 + 64 + plan.sampling.max_tokens
     length = min(length, chat.context or length)
     return {
-        # veRL's own choices for these two need flash-attn.
-        f"{MODEL}.override_config.attn_implementation": "sdpa",
+        f"{MODEL}.override_config.attn_implementation": _attention(plan),
+        # Without flash-attn, packed rows need a dense mask, and leak through recurrent layers.
         f"{MODEL}.use_remove_padding": False,
         f"{MODEL}.lora.merge": True,
         f"{ACTOR}.checkpoint.save_lora_only": True,
-        **{f"{role}.fsdp_config.use_torch_compile": on_gpus for role in (ACTOR, REFERENCE)},
+        **{f"{role}.fsdp_config.use_torch_compile": False for role in (ACTOR, REFERENCE)},
         **({} if on_gpus else REFERENCE_ON_A_CPU),
         f"{ROLLOUT}.tensor_model_parallel_size": 1,
         # vLLM would otherwise reserve a cache for the model's whole context.

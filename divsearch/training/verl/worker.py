@@ -7,14 +7,38 @@ from typing import Any
 import torch
 from safetensors.torch import save_file
 from torch.distributed.tensor import DTensor
+from verl.models.transformers import monkey_patch
 from verl.single_controller.base.decorator import Dispatch, register
 from verl.utils.device import get_device_id, get_device_name
 from verl.utils.distributed import initialize_global_process_group_ray
+from verl.workers.engine.fsdp import transformer_impl
 from verl.workers.engine_workers import ActorRolloutRefWorker
 
 from divsearch.models.vision.families import freeze_tower
+from divsearch.training.verl.log_probs import ReplyLogProbs
+from divsearch.training.verl.micro_batches import prepare_micro_batches
+from divsearch.training.verl.processes import SOCKET_BASE
 
 on_every_rank = register(dispatch_mode=Dispatch.ONE_TO_ALL)
+
+
+def adapt_verl() -> None:
+    """For the whole process, before any model loads."""
+    # veRL would import a value head, which TRL no longer has and no method of ours uses.
+    monkey_patch.is_trl_available = lambda: False
+    transformer_impl.prepare_micro_batches = prepare_micro_batches
+
+
+def adapt_engine(engine: Any) -> None:
+    # Under either of these settings, the model's outputs are not the logits of whole rows.
+    if not (engine.use_ulysses_sp or engine.model_config.use_fused_kernels):
+        ReplyLogProbs(engine)
+
+
+def own_socket(address: str) -> str:
+    """veRL's address for a rank's weights, moved as its vLLM workers move theirs."""
+    stem, _, rank = address.removesuffix(".sock").rpartition("-")
+    return f"{stem}-{int(os.environ[SOCKET_BASE]) + int(rank)}.sock"
 
 
 class Worker(ActorRolloutRefWorker):
@@ -27,7 +51,12 @@ class Worker(ActorRolloutRefWorker):
         if get_device_name() == "cpu":  # veRL would ask for "cpu:gloo,cpu:gloo", which is refused.
             initialize_global_process_group_ray(backend="gloo")
         torch.manual_seed(seed)  # For LoRA's first weights.
+        adapt_verl()
         self.init_model()
+        for role in filter(None, (self.actor, self.ref)):
+            adapt_engine(role.engine)
+        if self.config.rollout.name == "vllm":
+            self.rollout.zmq_handle = own_socket(self.rollout.zmq_handle)
         # veRL has a setting for this, which nothing in it reads.
         freeze_tower(self.actor.engine.module, frozen)
 
