@@ -22,6 +22,8 @@ class Outcome:
     """The (rollout, answer) that it chooses among the pool's first k answers, if any."""
     solved: float | None = None
     """Beside a value that is a score, the chance that the choice solves the problem."""
+    samples: float | None = None
+    """For a search that may stop early, the answers that it is expected to draw."""
 
 
 class SearchStrategy(Plugin):
@@ -90,6 +92,11 @@ class Candidate:
     """The visible components, or for an oracle all of them."""
     score: float
     """Their mean under w*."""
+
+
+def in_full(reward: float) -> str:
+    """For a prompt: every digit that is not the noise of rounding, since parents may be close."""
+    return f"{reward:.15g}"
 
 
 @dataclass(frozen=True)

@@ -102,7 +102,7 @@ def _expected_credit(pool: Pool, metric: Metric, component: str) -> float:
     if not levels.size:
         return 0.0
     reached = [replace(pool, solved_GM=credit_GM >= level) for level in levels]
-    values, solved = search_values(reached, metric.strategy, [metric.k])
+    values, solved, _ = search_values(reached, metric.strategy, [metric.k])
     return float(
         np.diff(levels, prepend=0) @ (values if metric.strategy.is_share else solved)[:, 0]
     )

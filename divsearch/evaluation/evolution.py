@@ -15,7 +15,7 @@ from divsearch.core.engine import Engine, Request
 from divsearch.core.errors import DivsearchError
 from divsearch.core.messages import around_request
 from divsearch.core.rollout import GIVEN_UP, Rollout
-from divsearch.core.search import AdaptiveSearch, Call, Candidate, Rejected
+from divsearch.core.search import AdaptiveSearch, Call, Candidate, Rejected, in_full
 from divsearch.core.seeds import derive_rng, derive_seed
 from divsearch.core.task import Task
 from divsearch.evaluation.generation import Generation
@@ -47,7 +47,7 @@ class TaskBrief:
     def describe(self, candidate: Candidate) -> str:
         if candidate.number not in self._descriptions:
             hidden = set(self._problem.hidden_components)
-            shown = [f"{n} {r:.2f}" for n, r in candidate.rewards.items() if n not in hidden]
+            shown = [f"{n} {in_full(r)}" for n, r in candidate.rewards.items() if n not in hidden]
             lines = [self._task.format_reply([candidate.answer])]
             if shown:
                 more = ", …" * (len(shown) > MOST_REWARDS_SHOWN)

@@ -87,7 +87,7 @@ def measure_curve(
     strategy, failed = metrics[0].strategy, too_many_failed(batch.counts())
     reasons = {metric.k: failed or shortfall(pools, metric.k, strategy) for metric in metrics}
     ks = [k for k, reason in reasons.items() if reason is None]
-    values_PK, solved_PK = search_values(pools, strategy, ks)
+    values_PK, solved_PK, samples_PK = search_values(pools, strategy, ks)
     measured = {}
     for metric in metrics:
         more: dict[str, Any] = {
@@ -97,7 +97,11 @@ def measure_curve(
         if reason := reasons[metric.k]:
             measured[metric.name] = Measured.undefined(reason, **more)
             continue
-        values_P, solved_P = (each_PK[:, ks.index(metric.k)] for each_PK in (values_PK, solved_PK))
+        values_P, solved_P, samples_P = (
+            each_PK[:, ks.index(metric.k)] for each_PK in (values_PK, solved_PK, samples_PK)
+        )
+        if not np.isnan(samples := float(samples_P.mean())):
+            more |= {"samples": samples, "tokens": _tokens_drawn(batch, samples_P)}
         measured[metric.name] = Measured.of(values_P, pools, is_share=strategy.is_share, **more)
         if not np.isnan(solved_P).any():
             solved = Measured.of(solved_P, pools, is_share=True, **more)
@@ -105,19 +109,28 @@ def measure_curve(
     return measured
 
 
+def _tokens_drawn(batch: Batch, samples_P: Floats) -> float | None:
+    """Each problem pays at its own rate, since those that need many votes have long replies."""
+    if batch.tokens is None:
+        return None
+    counts = ([r.token_count or 0 for r in own.rollouts if not r.error] for own in batch.attempts)
+    rates_P = np.array([sum(own) / max(1, len(own)) for own in counts])
+    return float((rates_P * samples_P).mean()) / batch.attempts[0].question.prompting.answers
+
+
 def search_values(
     pools: Sequence[Pool], strategy: SearchStrategy, ks: Sequence[int]
-) -> tuple[Floats, Floats]:
-    """Each problem's value at each k, and its `solved`, which is NaN if the strategy gives none."""
+) -> tuple[Floats, Floats, Floats]:
+    """Each problem's `value`, `solved` and `samples` at each k. The last two may be NaN."""
     curves = (strategy.curve(pool, ks) if ks else () for pool in pools)
-    found = [[(outcome.value, outcome.solved) for outcome in curve] for curve in curves]
-    found_PK2 = np.array(found, dtype=float).reshape(len(pools), len(ks), 2)
-    if not np.isfinite(found_PK2[..., 0]).all():
+    found = [[(each.value, each.solved, each.samples) for each in curve] for curve in curves]
+    found_PK3 = np.array(found, dtype=float).reshape(len(pools), len(ks), 3)
+    if not np.isfinite(found_PK3[..., 0]).all():
         raise DivsearchError(
             f"The search strategy '{strategy.name}' gave a value that is not finite.",
             "Check what it does with a pool that has no parsed answer.",
         )
-    return found_PK2[..., 0], found_PK2[..., 1]
+    return found_PK3[..., 0], found_PK3[..., 1], found_PK3[..., 2]
 
 
 def shortfall(pools: Sequence[Pool], k: int, strategy: SearchStrategy | None = None) -> str | None:

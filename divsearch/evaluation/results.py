@@ -170,7 +170,7 @@ def _summary(source: str, batch: Batch, metrics: Sequence[Metric]) -> dict[str, 
     is_defined = not (too_many_failed(batch.counts()) or shortfall(pools, last.k))
     if isinstance(last.strategy, AdaptiveSearch) and is_defined:
         ks = range(1, last.k + 1)
-        scores_PK, solved_PK = search_values(pools, last.strategy, ks)
+        scores_PK, solved_PK, _ = search_values(pools, last.strategy, ks)
         summary["curve"] = {
             "score": scores_PK.mean(axis=0).tolist(),
             "solved": solved_PK.mean(axis=0).tolist(),

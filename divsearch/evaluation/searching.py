@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
+from itertools import chain, groupby, islice
 
 from divsearch.config.metrics import GREEDY, INDEPENDENT
 from divsearch.core.console import Progress, say, showing, warn
-from divsearch.core.engine import Engine
+from divsearch.core.engine import Engine, Request
 from divsearch.core.errors import DivsearchError
 from divsearch.core.rollout import GIVEN_UP, Rollout
 from divsearch.core.sampling import Sampling
@@ -17,7 +19,8 @@ from divsearch.evaluation.evolution import explore
 from divsearch.evaluation.failures import first_failure, too_many_failed
 from divsearch.evaluation.generation import Generation
 from divsearch.evaluation.plan import SearchPlan
-from divsearch.runner.collect import Question, generate_each, score_attempts
+from divsearch.runner.collect import Attempts, Question, generate_each, score_attempts
+from divsearch.search.adaptive_votes import AdaptiveMajority
 
 Replies = Sequence[Sequence[Rollout]]
 
@@ -81,6 +84,50 @@ def _explore(plan: SearchPlan, generation: Generation, engine: Engine) -> dict[s
             lines = [line for lineage in found for line in lineage.lines]
             explored[metric.source] = Candidates([own.attempts() for own in found], lineage=lines)
     return explored
+
+
+def vote_until_settled(plan: SearchPlan, strategy: AdaptiveMajority, k: int, job: Job) -> Batch:
+    """In waves, each of the fewest replies that could settle a vote, so that none is wasted."""
+    generation = plan.replies
+    assert isinstance(generation, Generation)
+    attempts = [Attempts(question, ()) for question in plan.questions]
+    progress = Progress(f"Voting with {plan.subject.label}", len(attempts))
+
+    def next_samples(place: int) -> range:
+        drawn, most = len(attempts[place].rollouts), len(generation.questions[place])
+        return range(drawn, min(most, drawn + strategy.replies_needed(attempts[place].pool(), k)))
+
+    wave = {place: next_samples(place) for place in range(len(attempts))}
+    with closing(CachingEngine(generation, HeldEngine(), job)) as engine, showing(progress):
+        while wave:
+            drawn = _draw_wave(plan, generation, engine, wave)
+            for place, new in zip(wave, drawn, strict=True):
+                attempts[place] = replace(new, rollouts=[*attempts[place].rollouts, *new.rollouts])
+            if any((r.error or "").startswith(GIVEN_UP) for new in drawn for r in new.rollouts):
+                break
+            wave = {place: samples for place in wave if (samples := next_samples(place))}
+            progress.update(len(attempts) - len(wave))
+        engine.report_reuse()
+    replies = sum(len(own.rollouts) for own in attempts)
+    say(f"The votes took {replies:,} of at most {sum(map(len, generation.questions)):,} replies.")
+    return Batch(attempts, generation.questions)
+
+
+def _draw_wave(
+    plan: SearchPlan, generation: Generation, engine: Engine, wave: Mapping[int, range]
+) -> list[Attempts]:
+    """With the pool's own seeds, so that maj@k begins with the same replies."""
+    requests = [
+        Request(
+            question.messages(plan.task),
+            [derive_seed(_seed(plan), question.problem.id, sample) for sample in run],
+        )
+        for place, samples in wave.items()
+        for question, run in groupby(samples, key=generation.questions[place].__getitem__)
+    ]
+    replies = chain.from_iterable(engine.generate(requests, generation.sampling))
+    unscored = [list(islice(replies, len(samples))) for samples in wave.values()]
+    return score_attempts(plan.task, [plan.questions[p] for p in wave], unscored, graded=False)
 
 
 def _seed(plan: SearchPlan) -> int:

@@ -26,10 +26,11 @@ from divsearch.evaluation.caching import check_cache_flags, running_job
 from divsearch.evaluation.failures import first_failure, too_many_failed
 from divsearch.evaluation.measuring import shortfall
 from divsearch.evaluation.plan import plan_search
-from divsearch.evaluation.searching import flag_trouble, make_batches
+from divsearch.evaluation.searching import flag_trouble, make_batches, vote_until_settled
 from divsearch.evaluation.subjects import Subject, pick_subjects, sampling_arguments
 from divsearch.registry.settings import Tree, as_tree, given, merge
 from divsearch.runner.collect import Attempts
+from divsearch.search.adaptive_votes import AdaptiveMajority
 from divsearch.store.atomic import write_whole
 from divsearch.store.folders import check_file
 from divsearch.store.formats import FORMAT
@@ -40,8 +41,13 @@ Place = str | Path
 def choice_line(metric: Metric, attempts: Attempts, pool: Pool, *, graded: bool) -> dict[str, Any]:
     """The pick, and each other distinct answer among the first k, the most promising first."""
     line = {"format": FORMAT, "id": pool.problem.id, "search": metric.name}
-    error = shortfall([pool], metric.k, metric.strategy)
-    pick = None if error else metric.strategy.search(pool, metric.k).pick
+    k, strategy = metric.k, metric.strategy
+    if isinstance(strategy, AdaptiveMajority):
+        line["samples"] = min(k, len(attempts.rollouts) * pool.prompting.answers)
+        if not strategy.replies_needed(pool, k):
+            k = min(k, pool.solved_GM.size)
+    error = shortfall([pool], k, strategy)
+    pick = None if error else strategy.search(pool, k).pick
     if pick is None:
         failure = next((rollout.failure for rollout in attempts.rollouts if rollout.failed), None)
         reason = (failure or error) if error else "no reply held an answer"
@@ -49,7 +55,7 @@ def choice_line(metric: Metric, attempts: Attempts, pool: Pool, *, graded: bool)
 
     rollouts = [rollout for rollout in attempts.rollouts if not rollout.failed]
     places: dict[str | None, list[tuple[int, int]]] = {}
-    for number in range(metric.k):
+    for number in range(k):
         rollout, place = divmod(number, pool.prompting.answers)
         places.setdefault(pool.answers[rollout][place], []).append((rollout, place))
     places.pop(None, None)
@@ -58,7 +64,11 @@ def choice_line(metric: Metric, attempts: Attempts, pool: Pool, *, graded: bool)
 
     def entry(at: tuple[int, int]) -> dict[str, Any]:
         rollout, form = rollouts[at[0]], pool.answers[at[0]][at[1]]
-        found: dict[str, Any] = {"answer": form, "text": rollout.stated[at[1]]}
+        text = rollout.stated[at[1]] or ""
+        # A vote pools answers that differ in spacing, but a poem or a program needs its own.
+        is_respaced = "\n" in text.strip() and form == " ".join(text.split())
+        found: dict[str, Any] = {"answer": text.strip("\r\n") if is_respaced else form}
+        found["text"] = text
         found["votes"] = len(places[form])
         if pool.ratings_GM is not None:
             found["rating"] = float(pool.ratings_GM[at])
@@ -134,7 +144,10 @@ def solve(
     if plan.verifier:
         plan.verifier.load(trust_code=trust_code)
     with running_job(plan.work(), fresh=fresh, reuse=reuse) as job:
-        batch = make_batches(plan, job, graded=graded)[metric.source]
+        if isinstance(metric.strategy, AdaptiveMajority):
+            batch = vote_until_settled(plan, metric.strategy, metric.k, job)
+        else:
+            batch = make_batches(plan, job, graded=graded)[metric.source]
         flag_trouble(batch)
     if reason := too_many_failed(batch.counts()):
         warn(f"{reason}. {first_failure(batch.attempts)}.")

@@ -49,6 +49,7 @@ def result_table(result: Result) -> Group:
             for m in metrics.values()
         ],
         "without overlap": [figure(unseen.get(name, {}).get("value")) for name in metrics],
+        "samples": [figure(m.get("samples"), ".1f") for m in metrics.values()],
         "tokens": [figure(m.get("tokens"), ",.0f") for m in metrics.values()],
         "baseline": [figure(baseline.get(name)) for name in metrics],
         "ceiling": [figure(result["ceiling"]) * bool(SCORE.fullmatch(name)) for name in metrics],

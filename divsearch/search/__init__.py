@@ -2,6 +2,7 @@
 
 from divsearch.core.plugin import hookimpl
 from divsearch.core.search import SearchStrategy
+from divsearch.search.adaptive_votes import AdaptiveMajority
 from divsearch.search.best import Accuracy, Best, Greedy, Pass
 from divsearch.search.evolve import Evolve
 from divsearch.search.expected_best import ExpectedBest
@@ -11,4 +12,5 @@ from divsearch.search.votes import Majority, WeightedMajority
 
 @hookimpl
 def divsearch_search_strategies() -> list[type[SearchStrategy]]:
-    return [Accuracy, Best, Evolve, ExpectedBest, Greedy, Majority, Pass, Rerank, WeightedMajority]
+    votes = [AdaptiveMajority, Majority, WeightedMajority]
+    return [Accuracy, Best, Evolve, ExpectedBest, Greedy, Pass, Rerank, *votes]

@@ -1,7 +1,9 @@
+"""evolve@N. `Population` decides what to try next, for `eval`, `solve` and `divsearch evolve`."""
+
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
@@ -9,42 +11,17 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from divsearch.core.search import AdaptiveSearch, Brief, Call, Candidate, Exploration, Rejected
+from divsearch.search.archive import Island, Payoffs
 from divsearch.search.edits import SEARCH, edit_request, read_edits
 
 KINDS = ("fresh", "rewrite", "edit", "crossover")
 
 
-@dataclass
-class Island:
-    """It keeps the best candidate of each cell, so an answer that alone passes one test lives."""
-
-    bins: int
-    capacity: int
-    _elites: dict[tuple[int, ...], Candidate] = field(default_factory=dict)
-
-    def __len__(self) -> int:
-        return len(self._elites)
-
-    def add(self, candidate: Candidate) -> None:
-        """A newcomer wins a tie, so that the search drifts across a plateau."""
-        cell = tuple(round(reward * self.bins) for reward in candidate.rewards.values())
-        self._elites[cell] = min(candidate, self._elites.get(cell, candidate), key=_merit)
-        if len(self._elites) > self.capacity:
-            del self._elites[max(self._elites, key=lambda cell: _merit(self._elites[cell]))]
-
-    def ranked(self) -> list[Candidate]:
-        return sorted(self._elites.values(), key=_merit)
-
-    def draw(self, count: int, pressure: float, rng: np.random.Generator) -> list[Candidate]:
-        """Distinct elites. The one of rank r is drawn in proportion to r ** -pressure."""
-        ranked = self.ranked()
-        odds = np.arange(1.0, len(ranked) + 1) ** -pressure
-        chosen = rng.choice(len(ranked), count, replace=False, p=odds / odds.sum())
-        return [ranked[index] for index in chosen]
-
-
-def _merit(candidate: Candidate) -> tuple[float, int]:
-    return -candidate.score, -candidate.number
+@dataclass(frozen=True)
+class Mutation:
+    kind: str
+    island: int
+    parents: Sequence[Candidate] = ()
 
 
 class Evolve(AdaptiveSearch):
@@ -59,12 +36,12 @@ class Evolve(AdaptiveSearch):
     migrate_every: NonNegativeInt = 10
     """Rounds after which each island's best is copied to the next. 0 is never."""
     bins: PositiveInt = 4
-    """Each reward is rounded to this many parts of 1, and equal vectors compete for one place."""
+    """Each reward is rounded to this many parts of its range, and equal vectors share one place."""
     elites: PositiveInt = 32
     """The most that an island keeps."""
-    pressure: float = Field(2.0, ge=0, le=50)
+    pressure: float = Field(3.0, ge=0, le=50)
     """An elite of rank r is a parent in proportion to r to the minus this. 0 draws evenly."""
-    fresh: NonNegativeFloat = 0.3
+    fresh: NonNegativeFloat = 1.0
     """The odds of a call with no parent. An empty island makes only these."""
     rewrite: NonNegativeFloat = 0.4
     """The odds of asking for whole new answers, from one parent."""
@@ -72,6 +49,8 @@ class Evolve(AdaptiveSearch):
     """The odds of asking for search-and-replace edits."""
     crossover: NonNegativeFloat = 0.2
     """The odds of asking to combine two parents. With one elite it is a rewrite."""
+    adapt: float = Field(2.0, ge=0, le=10)
+    """Each kind's odds follow its recent rate of records, to this power. 0 keeps them fixed."""
 
     @model_validator(mode="after")
     def _has_a_kind(self) -> Self:
@@ -79,48 +58,79 @@ class Evolve(AdaptiveSearch):
             raise ValueError(f"one of {', '.join(KINDS)} must be above 0")
         return self
 
-    def explore(self, brief: Brief) -> Exploration:
-        islands = [Island(self.bins, self.elites) for _ in range(self.islands)]
-        turns = itertools.cycle(range(self.islands))
-        for rounds in itertools.count(1):
-            homes = list(itertools.islice(turns, math.ceil(self.children / brief.answers)))
-            by_call = yield [self._call(brief, islands[home], home) for home in homes]
-            for home, children in zip(homes, by_call, strict=True):
-                for child in children:
-                    islands[home].add(child)
-            if self.migrate_every and rounds % self.migrate_every == 0:
-                _migrate(islands)
+    def calls_in_a_round(self, answers: int) -> int:
+        return math.ceil(self.children / answers)
 
-    def _call(self, brief: Brief, island: Island, home: int) -> Call:
-        odds = np.array([getattr(self, kind) for kind in KINDS])
-        kind = KINDS[brief.rng.choice(len(KINDS), p=odds / odds.sum())] if island else "fresh"
-        if kind == "crossover" and len(island) < 2:
-            kind = "rewrite"
-        notes = {"kind": kind, "island": home}
+    def explore(self, brief: Brief) -> Exploration:
+        population, turns = Population(self), itertools.count()
+        while True:
+            own_turns = itertools.islice(turns, self.calls_in_a_round(brief.answers))
+            mutations = [population.choose(turn, brief.rng) for turn in own_turns]
+            by_call = yield [_call(brief, mutation) for mutation in mutations]
+            for mutation, children in zip(mutations, by_call, strict=True):
+                population.add(mutation.kind, mutation.island, brief.answers, children)
+            population.end_round()
+
+
+class Population:
+    """Its state follows from what it has been told alone, so telling it again resumes it."""
+
+    def __init__(self, options: Evolve, start: Candidate | None = None) -> None:
+        self._options, self._rounds = options, 0
+        self._islands = [Island(options.bins, options.elites) for _ in range(options.islands)]
+        self._payoffs = Payoffs(start.score if start else -math.inf)
+        if start:
+            for island in self._islands:
+                island.add(start)
+
+    def choose(self, turn: int, rng: np.random.Generator) -> Mutation:
+        options, home = self._options, turn % len(self._islands)
+        if not (island := self._islands[home]):
+            return Mutation("fresh", home)
+        odds = {kind: getattr(options, kind) for kind in KINDS}
+        if len(island) < 2:  # Where rewrites are off, it is an edit.
+            odds["edit" if options.edit and not options.rewrite else "rewrite"] += odds["crossover"]
+            odds["crossover"] = 0
+        weights = np.array([*self._payoffs.weigh(odds, options.adapt).values()])
+        kind = KINDS[rng.choice(len(KINDS), p=weights / weights.sum())]
         if kind == "fresh":
-            return Call(notes=notes)
-        parents = island.draw(1 + (kind == "crossover"), self.pressure, brief.rng)
-        shown = "\n\n".join(f"An earlier answer:\n{brief.describe(each)}" for each in parents)
-        requests = {
-            "rewrite": f"Do better than that, and do not repeat it. {brief.format_request()}",
-            "crossover": f"Combine the strengths of both. {brief.format_request()}",
-            "edit": edit_request(brief.answers),
-        }
-        return Call(
-            request=f"{shown}\n\n{requests[kind]}",
-            read=partial(_read_edit_reply, brief, parents[0].answer) if kind == "edit" else None,
-            parents=[parent.number for parent in parents],
-            notes=notes,
-        )
+            return Mutation(kind, home)
+        return Mutation(kind, home, island.draw(1 + (kind == "crossover"), options.pressure, rng))
+
+    def add(self, kind: str, island: int, tries: int, children: Sequence[Candidate]) -> None:
+        """One call's new candidates, out of the `tries` that it spent."""
+        self._payoffs.add(kind, tries, (child.score for child in children))
+        for child in children:
+            self._islands[island].add(child)
+
+    def end_round(self) -> None:
+        self._rounds += 1
+        if self._options.migrate_every and self._rounds % self._options.migrate_every == 0:
+            migrants = [island.ranked()[:1] for island in self._islands]
+            for home, leaving in enumerate(migrants):
+                for migrant in leaving:
+                    self._islands[(home + 1) % len(self._islands)].add(migrant)
+
+
+def _call(brief: Brief, mutation: Mutation) -> Call:
+    kind, parents = mutation.kind, mutation.parents
+    notes = {"kind": kind, "island": mutation.island}
+    if kind == "fresh":
+        return Call(notes=notes)
+    shown = "\n\n".join(f"An earlier answer:\n{brief.describe(each)}" for each in parents)
+    requests = {
+        "rewrite": f"Do better than that, and do not repeat it. {brief.format_request()}",
+        "crossover": f"Combine the strengths of both. {brief.format_request()}",
+        "edit": edit_request(brief.answers),
+    }
+    return Call(
+        request=f"{shown}\n\n{requests[kind]}",
+        read=partial(_read_edit_reply, brief, parents[0].answer) if kind == "edit" else None,
+        parents=[parent.number for parent in parents],
+        notes=notes,
+    )
 
 
 def _read_edit_reply(brief: Brief, parent: str, reply: str) -> Sequence[str | Rejected | None]:
     """A model that writes whole answers all the same is taken at its word."""
     return read_edits(parent, reply, brief.answers) if SEARCH in reply else brief.read(reply)
-
-
-def _migrate(islands: Sequence[Island]) -> None:
-    migrants = [island.ranked()[:1] for island in islands]
-    for home, leaving in enumerate(migrants):
-        for migrant in leaving:
-            islands[(home + 1) % len(islands)].add(migrant)

@@ -54,6 +54,15 @@ def test_every_task_reads_a_row_without_its_gold(solve, task):
     assert line["text"].strip() == divsearch.Reply.of(answer).strip()
 
 
+def test_an_answer_keeps_its_line_breaks(solve):
+    Path("reward.py").write_text("def score(answer, row):\n    return len(answer) / 100\n")
+    flags = ["--plugin=reward.py", "--set=task.reward=reward.py:score"]
+    poem = "Roses are red,\n  violets are blue"
+    replies = [f"<answer>{text}</answer>" for text in (poem, "No.", " ".join(poem.split()))]
+    (line,) = solve("qa", [{"question": "A poem?"}], "maj@3", *replies, flags=flags)
+    assert (line["answer"], line["votes"]) == (poem, 2)
+
+
 def test_public_tests_choose_a_program(solve):
     row = {"text": "Add.", "test_list": ["assert abs(add(1, 2)) == 3"]}
     wrong = "def add(a, b): return 0"

@@ -3,27 +3,20 @@ import random
 import re
 from collections import Counter
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from scipy import stats
 
 import divsearch
 from divsearch import Candidate, Rejected
-from divsearch.clients.chat import ChatClient
-from divsearch.core.rollout import Rollout
+from divsearch.search.archive import Island
 from divsearch.search.edits import apply_edits, read_edits
-from divsearch.search.evolve import Island
+from divsearch.search.evolve import Evolve, Population
 from tests.support.fixtures import json_lines
+from tests.support.mutators import MOVES, edit, gain_over_best, mutator, parents_in
 from tests.support.servers import chat, for_samples, refusal
 
-MOVES = ["UP", "DOWN", "LEFT", "RIGHT"]
 ONLY = dict.fromkeys(("search.fresh", "search.rewrite", "search.edit", "search.crossover"), 0)
-
-
-def edit(old, new):
-    return f"<<<<<<< SEARCH\n{old}\n=======\n{new}\n>>>>>>> REPLACE"
 
 
 CODE = "def f(x):\n    y = x\n    return y"
@@ -63,40 +56,39 @@ def test_any_text_is_an_edit_or_is_rejected():
         assert isinstance(apply_edits(CODE, text), str | Rejected)
 
 
-def test_an_island_keeps_the_best_of_each_cell_and_draws_the_better_more_often():
+@pytest.mark.parametrize(("scale", "shift"), [(1, 0), (1e-9, 2.6), (1e300, -1e300)])
+def test_an_island_keeps_the_best_of_each_cell_and_draws_the_better_more_often(scale, shift):
     island = Island(bins=2, capacity=2)
     for number, (a, b) in enumerate([(1, 0), (0.9, 0), (0, 0.5), (0, 0.5), (0.1, 0.1)]):
-        island.add(Candidate(number, "", {"a": a, "b": b}, (a + b) / 2))
+        rewards = {"a": a * scale + shift, "b": b * scale + shift}
+        island.add(Candidate(number, "", rewards, (a + b) / 2))
     assert [elite.number for elite in island.ranked()] == [0, 3]
     rng = np.random.default_rng(0)
     drawn = [island.draw(1, 1.0, rng)[0].number for _ in range(600)]
     assert drawn.count(0) / 600 == pytest.approx(2 / 3, abs=0.06)
 
 
-def parents_in(call):
-    return re.findall(r"An earlier answer:\n<answer>(.*?)</answer>", call.prompt)
+def test_the_best_at_each_reward_survives_an_outlier_that_flattens_the_grid():
+    island = Island(bins=4, capacity=8)
+    for number, (a, b) in enumerate([(-1e9, -1e9), (5, 1), (1, 4), (3, 2), (4, 3)]):
+        island.add(Candidate(number, "", {"a": a, "b": b}, a + b))
+    assert [elite.number for elite in island.ranked()] == [4, 1, 2, 0]
 
 
-def random_route(call, rng):
-    """Wall-blind, as the task's own baseline is."""
-    steps = int(re.search(r"You have (\d+) steps", call.prompt)[1])
-    sideways = "RIGHT" if "maze.\n\nS" in call.prompt else "LEFT"
-    return rng.choices(["DOWN", sideways], k=steps)
-
-
-def mutator(call):
-    """In place of a model: it knows nothing of mazes, and changes its parents at random."""
-    rng, routes = random.Random(call.body["seed"]), [text.split() for text in parents_in(call)]
-    route = routes[0] if routes else random_route(call, rng)
-    if len(routes) == 2:
-        cut = rng.randrange(len(route))
-        route = route[:cut] + routes[1][cut:]
-    elif routes:
-        at = rng.randrange(len(route))
-        route[at : at + rng.randint(0, 2)] = rng.choices(MOVES, k=rng.randint(1, 4))
-    if "<<<<<<< SEARCH" in call.prompt:
-        return chat(edit(parents_in(call)[0], " ".join(route)))
-    return chat(f"<answer>{' '.join(route)}</answer>")
+@pytest.mark.parametrize("paying", ["fresh", "edit"])
+@pytest.mark.parametrize("adapt", [0, 2])
+def test_the_budget_goes_to_the_kind_of_call_that_sets_records(paying, adapt):
+    options = Evolve(fresh=1, edit=1, rewrite=0, crossover=0, adapt=adapt)
+    population = Population(options, Candidate(0, "", {"r": 0}, 0))
+    rng, kinds = np.random.default_rng(0), []
+    for turn in range(1, 300):
+        mutation = population.choose(turn, rng)
+        score = turn * (mutation.kind == paying and rng.random() < 0.3)
+        population.add(
+            mutation.kind, mutation.island, 1, [Candidate(turn, "", {"r": score}, score)]
+        )
+        kinds.append(mutation.kind)
+    assert kinds.count(paying) / len(kinds) == pytest.approx(0.93 if adapt else 0.5, abs=0.07)
 
 
 @pytest.fixture
@@ -112,22 +104,22 @@ def evolve(server, mazes):
 
 
 @pytest.mark.slow
-def test_a_random_mutator_beats_independent_draws(evolve, monkeypatch):
-    """At the paper's budget. The mutator is called directly, since this is 120,000 requests."""
+def test_a_random_mutator_matches_independent_draws_at_30_and_beats_them_at_600(server):
+    assert gain_over_best(server, "validation", 100, 30).low > -0.015
+    assert gain_over_best(server, "validation", 30, 600).low > 0
 
-    def complete(_, prompts, *rest):
-        calls = (SimpleNamespace(prompt=m[-1].content, body={"seed": seed}) for m, seed in prompts)
-        replies = (mutator(call).body["choices"][0]["message"]["content"] for call in calls)
-        return [Rollout(text=text) for text in replies]
 
-    monkeypatch.setattr(ChatClient, "complete", complete)
-    divsearch.preprocess("maze", split="test", out="large")
-    result, _ = evolve(600, metrics="evolve@k,best@k", k=[30, 150, 600], limit=None, data="large")
-    print({name: round(metric["value"], 3) for name, metric in result["metrics"].items()})
-    values = [line["values"] for line in json_lines(Path(result["path"], "problems.jsonl"))]
-    gains_P = np.array([own["evolve@600"] - own["best@600"] for own in values])
-    print(gain := stats.ttest_1samp(gains_P, 0).confidence_interval())
-    assert gain.low > 0
+def test_a_prompt_tells_close_parents_apart(evolve, server, monkeypatch):
+    def score(_, problem, answer):
+        return dict.fromkeys(problem.components, 0.5 + len(answer) * 1e-9)
+
+    monkeypatch.setattr("divsearch_tasks.maze.task.MazeTask.score", score)
+    evolve(6, ONLY | {"search.rewrite": 1})
+    with_parents = list(filter(parents_in, server.samples))
+    assert with_parents
+    for call in with_parents:
+        shown = float(re.search(r"Its rewards: completion ([\d.]+)", call.prompt)[1])
+        assert shown == pytest.approx(0.5 + len(parents_in(call)[0]) * 1e-9, abs=1e-12)
 
 
 def test_nine_rounds_give_each_of_three_islands_three_children(evolve):
@@ -139,7 +131,7 @@ def test_nine_rounds_give_each_of_three_islands_three_children(evolve):
 
 @pytest.mark.parametrize("migrate_every", [0, 2])
 def test_parents_cross_between_islands_only_by_migration(evolve, migrate_every):
-    _, lines = evolve(60, {"search.migrate_every": migrate_every})
+    _, lines = evolve(60, {"search.migrate_every": migrate_every, "search.adapt": 0})
     links = [(lines[parent], line) for line in lines for parent in line["parents"]]
     assert all(parent["round"] < child["round"] for parent, child in links)
     assert any(parent["island"] != child["island"] for parent, child in links) == bool(
@@ -161,7 +153,7 @@ def test_an_unmatched_edit_is_a_failed_mutation_and_no_child(evolve, server):
 
 def test_a_duplicate_spends_budget_and_is_never_a_parent(evolve, server):
     server.script = for_samples(lambda _: chat("<answer>UP</answer>"))
-    result, lines = evolve(12)
+    result, lines = evolve(12, {"search.fresh": 0})
     assert Counter(line["status"] for line in lines) == {"wrong": 1, "duplicate": 11}
     assert {parent for line in lines for parent in line["parents"]} == {0}
     assert len(server.samples) == 12 and result["metrics"]["evolve@12"]["tokens"] == 60
@@ -179,12 +171,13 @@ def test_a_model_of_three_answers_gives_three_children_a_call(evolve, server):
 
 
 def test_the_curve_is_the_best_so_far_and_a_prompt_holds_feedback(evolve, server):
-    result, lines = evolve(30, metrics="evolve@k", k=[4, 30])
+    result, lines = evolve(30, {"search.adapt": 0}, metrics="evolve@k", k=[4, 30])
     best = np.maximum.accumulate([line["scores"][0] for line in lines])
     assert result["searches"]["evolve"]["curve"]["score"] == best.tolist()
     assert [result["metrics"][f"evolve@{k}"]["value"] for k in (4, 30)] == [best[3], best[29]]
     assert not result["metrics"]["evolve@30"]["oracle"]
     with_parents = [call.prompt for call in server.samples if parents_in(call)]
+    assert with_parents
     assert all("Its rewards: completion" in text and " steps. " in text for text in with_parents)
 
 
