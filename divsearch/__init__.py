@@ -45,6 +45,7 @@ _EXPORTS = {
     "estimators.base": ["ZScored"],
     "evaluation.evaluate": ["evaluate"],
     "evaluation.solve": ["solve"],
+    "programs.evolve": ["evolve"],
     "report.compare": ["compare"],
     "report.page": ["write_report"],
     "report.training_view": ["rollouts", "runs"],
@@ -121,6 +122,7 @@ if TYPE_CHECKING:
     from divsearch.estimators.base import ZScored as ZScored
     from divsearch.evaluation.evaluate import evaluate as evaluate
     from divsearch.evaluation.solve import solve as solve
+    from divsearch.programs.evolve import evolve as evolve
     from divsearch.report.compare import compare as compare
     from divsearch.report.page import write_report as write_report
     from divsearch.report.training_view import rollouts as rollouts

@@ -11,6 +11,7 @@ from divsearch.cli import (
     demo,
     doctor,
     evaluate,
+    evolve,
     plugins,
     preprocess,
     report,
@@ -37,6 +38,7 @@ app.command(cls=Command)(runs.runs)
 app.command(cls=Command)(runs.rollouts)
 app.command("eval", cls=Command)(evaluate.evaluate)
 app.command(cls=Command)(solve.solve)
+app.command(cls=Command)(evolve.evolve)
 app.command(cls=Command)(compare.compare)
 app.command(cls=Command)(report.report)
 app.command(cls=Command)(runs.export)

@@ -11,6 +11,8 @@ RECORD_BYTES = 1 << 30
 LIST_BYTES = 64 << 20
 """Of a file of ids, or of plugin code."""
 YAML_BYTES = 1 << 20
+PROGRAM_BYTES = 4 << 20
+"""Of a program to evolve, or its evaluator."""
 ROW_CHARACTERS = 1 << 28
 REPLY_CHARACTERS = 1 << 22
 IMAGE_BYTES, IMAGE_PIXELS = 64 << 20, 50_000_000

@@ -107,6 +107,39 @@ def plan_generation(
     )
 
 
+def plan_for_prompt(
+    engine: Engine,
+    subject: Subject,
+    sampling: Sampling,
+    prompt: Sequence[Message],
+    *,
+    usual_tokens: int,
+    trust_code: bool,
+) -> Generation:
+    """For prompts that belong to no task. By default a reply may take half of what `prompt` leaves
+    of the context, up to `usual_tokens`, since later prompts will be longer."""
+    name, room = subject.model, math.inf
+    assert name is not None
+    limited = sampling.model_copy(update={"max_tokens": sampling.max_tokens or usual_tokens})
+    if engine.is_remote:
+        model, subject = _served_model(engine, subject)
+        engine.check(model.name, limited)
+    else:
+        engine.check(name, limited)
+        from divsearch.models.source import ModelSource
+
+        model = source = ModelSource.open(name, trust_code=trust_code)
+        room = (source.chat.context or math.inf) - len(source.encode(prompt, limited))
+        if not sampling.max_tokens:
+            limited = sampling.model_copy(update={"max_tokens": int(min(usual_tokens, room / 2))})
+    if not 0 < (limited.max_tokens or 0) <= room:
+        raise UsageError(
+            f"The prompt leaves {name} too little room for a reply: {max(0, room):,} tokens.",
+            "Lower sampling.max_tokens, or use a model with a longer context.",
+        )
+    return Generation(subject=subject, engine=engine, model=model, questions=(), sampling=limited)
+
+
 def _worded(questions: Sequence[Sequence[Question]], *, terse: bool) -> list[list[Question]]:
     return [
         [Question(each.problem, replace(each.prompting, terse=terse)) for each in own]

@@ -12,22 +12,26 @@ from markupsafe import Markup
 
 from divsearch.config.identity import experiment_hash
 from divsearch.core.console import say
+from divsearch.core.errors import UsageError
 from divsearch.report import exports
 from divsearch.report.answers import Page, front_of, problem_pages, reward_space, widest_axes
 from divsearch.report.arms import Arm, arms_of
 from divsearch.report.compare import leave_out, select
 from divsearch.report.comparison import comparison
+from divsearch.report.evolution import evolution_page
 from divsearch.report.labels import run_labels
 from divsearch.report.plots import (
     Plot,
     colour_of,
     evolution_curves,
+    program_curve,
     search_curves,
     styled,
     training_curves,
 )
 from divsearch.report.step_groups import axes_of, groups_for_page
 from divsearch.store.atomic import write_whole
+from divsearch.store.evolution_folder import EvolutionFolder
 from divsearch.store.folders import check_file, home
 from divsearch.store.formats import versions
 from divsearch.store.run_folder import RunFolder
@@ -45,6 +49,15 @@ def write_report(
     """Writes the page, and returns its `path` and the exported `plots`."""
     page = Path(out) if out else home() / "report.html"
     check_file(page, overwrite=overwrite)
+    if evolutions := [own for name in folders if (own := EvolutionFolder(Path(name))).exists()]:
+        if len(folders) > 1:
+            raise UsageError(
+                f"{evolutions[0].path} is an evolved program, which has a report of its own.",
+                "Name it alone.",
+            )
+        with styled():
+            curve = program_curve(list(evolutions[0].programs().values()))
+        return _write(page, evolution_page(evolutions[0]), [curve], plots, overwrite)
     is_unevaluated = not folders and not any(any(r.evals.glob("[!.]*")) for r in RunFolder.all())
     evaluations, unevaluated = select(
         [r.path for r in RunFolder.all()] if is_unevaluated else folders
@@ -59,7 +72,12 @@ def write_report(
         figures += [*training_curves(runs), *evolution_curves(arms)]
         if pages:
             figures += reward_space(pages[widest], [arm.label for arm in arms])
+    return _write(page, _render(arms, figures, pages, widest, runs), figures, plots, overwrite)
 
+
+def _write(
+    page: Path, text: str, figures: Sequence[Plot], plots: Place | None, overwrite: bool
+) -> dict[str, Any]:
     exported = {}
     if plots:
         exported = {
@@ -67,7 +85,7 @@ def write_report(
         }
     for path in exported:
         check_file(path, overwrite=overwrite)
-    write_whole(page, _render(arms, figures, pages, widest, runs))
+    write_whole(page, text)
     say(f"The report is {page}.")
     for path, (figure, kind) in exported.items():
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -16,6 +16,8 @@ from divsearch.core.arrays import Floats
 from divsearch.report.arms import Arm, interval_of
 from divsearch.report.comparison import budgets
 from divsearch.report.evaluations import CURVES
+from divsearch.report.evolution import records_of
+from divsearch.store.evolution_folder import Program
 from divsearch.store.run_folder import RunFolder
 
 # Okabe and Ito's, which most colour-blind readers can tell apart.
@@ -228,6 +230,16 @@ def evolution_curves(arms: Sequence[Arm]) -> Iterator[Plot]:
         if lines:
             add_legend(axes, lines)
             yield Plot(f"evolution-{field}-by-{unit}", "evolution", f"{field} by {unit}", figure)
+
+
+def program_curve(programs: Sequence[Program]) -> Plot:
+    """Of `divsearch evolve`."""
+    figure, axes = new_axes("candidates", "score, of the best so far")
+    if records := records_of(programs):
+        numbers = [each.candidate for each in [*records, programs[-1]]]
+        scores = [each.score for each in [*records, records[-1]]]
+        _line(axes, 0, numbers, scores, drawstyle="steps-post")
+    return Plot("evolution-score-by-candidates", "evolution", "score by candidates", figure)
 
 
 def _adaptive_curves(arm: Arm) -> dict[str, list[dict[str, Any]]]:

@@ -18,6 +18,7 @@ from divsearch.config.options import SweepOptions
 from divsearch.config.tree import SCHEMAS
 from divsearch.core.endpoint_options import EndpointOptions, JudgeOptions
 from divsearch.core.plugin import Plugin
+from divsearch.programs.options import EvaluatorOptions, EvolveOptions
 from divsearch.registry import hooks
 from divsearch.registry.registry import Registry, describe_options, list_plugins
 
@@ -138,6 +139,8 @@ def _without(options, listed):
 def _option_blocks():
     yield "## Options"
     for name, schema in SCHEMAS.items():
+        yield from [f"### `{name}.*` options", "\n".join(_option_items(describe_options(schema)))]
+    for name, schema in ("evolve", EvolveOptions), ("evaluator", EvaluatorOptions):
         yield from [f"### `{name}.*` options", "\n".join(_option_items(describe_options(schema)))]
     yield "### A recipe's `sweep` section"
     yield "\n".join(_option_items(describe_options(SweepOptions)))

@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -26,7 +26,7 @@ from divsearch_tasks.sandbox.settings import (
 )
 from divsearch_tasks.sandbox.syscalls import child_filter, sandbox_filter
 
-Role = Literal["script", "library", "checker"]
+Role = Literal["script", "library", "checker", "evaluator"]
 """The module of `guest` that the children run."""
 
 
@@ -46,7 +46,8 @@ class Sandbox:
             self.nothing = stack.enter_context(Path(os.devnull).open("r+b")).fileno()
             self._control.settimeout(PATIENCE)
             with suppress(OSError):  # What went wrong is read below.
-                self._control.sendall(wire.framed(marshal.dumps(_job(settings, role, preload))))
+                job = self._job(settings, role, preload)
+                self._control.sendall(wire.framed(marshal.dumps(job)))
             self._expect(wire.READY)
             with suppress(OSError):  # If memory runs out, the kernel ends this and not the trainer.
                 Path(f"/proc/{self._supervisor}/oom_score_adj").write_text("1000")
@@ -56,18 +57,44 @@ class Sandbox:
         if settings.isolation == "bubblewrap":
             self._process, self._supervisor = bubblewrap.start(control, settings.packages)
             return
+        folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        command = interpreter.command(str(interpreter.GUEST.parent))
+        self._launch_unprotected(control, command, folder, interpreter.ENVIRONMENT)
+
+    def _launch_unprotected(
+        self, control: int, command: Sequence[str], folder: str, environment: Mapping[str, str]
+    ) -> None:
         if os.name != "posix":
             raise SandboxError("programs run only on Linux and macOS")
         self._process = subprocess.Popen(
-            interpreter.command(str(interpreter.GUEST.parent)),
+            command,
             stdin=control,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
-            cwd=stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)),
-            env=interpreter.ENVIRONMENT,
+            cwd=folder,
+            env=environment,
             start_new_session=True,
         )
         self._supervisor = self._process.pid
+
+    def _job(self, settings: Settings, role: Role, preload: Sequence[str]) -> dict[str, Any]:
+        isolated = settings.isolation == "bubblewrap"
+        limits = {"RLIMIT_CORE": 0, "RLIMIT_FSIZE": MOST_OUTPUT, "RLIMIT_NOFILE": MOST_OPEN_FILES}
+        if sys.platform == "linux":
+            limits |= {"RLIMIT_AS": settings.memory * MIB, "RLIMIT_STACK": MOST_STACK}
+        if isolated and bubblewrap.counts_threads():
+            limits["RLIMIT_NPROC"] = MOST_THREADS + 1  # The supervisor counts as one.
+        return {
+            "role": role,
+            "preload": list(preload),
+            "path": sorted(
+                {str(path.parent) for path in interpreter.package_paths(settings.packages)}
+            ),
+            "user": bubblewrap.NOBODY if isolated and bubblewrap.is_root() else None,
+            "limits": limits,
+            "sandbox_filter": sandbox_filter() if isolated else b"",
+            "child_filter": child_filter() if isolated else b"",
+        }
 
     def __enter__(self) -> Self:
         return self
@@ -130,21 +157,3 @@ class Sandbox:
             self._process.kill()
             self._process.wait()
             return b"it stopped answering"
-
-
-def _job(settings: Settings, role: Role, preload: Sequence[str]) -> dict[str, Any]:
-    isolated = settings.isolation == "bubblewrap"
-    limits = {"RLIMIT_CORE": 0, "RLIMIT_FSIZE": MOST_OUTPUT, "RLIMIT_NOFILE": MOST_OPEN_FILES}
-    if sys.platform == "linux":
-        limits |= {"RLIMIT_AS": settings.memory * MIB, "RLIMIT_STACK": MOST_STACK}
-    if isolated and bubblewrap.counts_threads():
-        limits["RLIMIT_NPROC"] = MOST_THREADS + 1  # The supervisor counts as one.
-    return {
-        "role": role,
-        "preload": list(preload),
-        "path": sorted({str(path.parent) for path in interpreter.package_paths(settings.packages)}),
-        "user": bubblewrap.NOBODY if isolated and bubblewrap.is_root() else None,
-        "limits": limits,
-        "sandbox_filter": sandbox_filter() if isolated else b"",
-        "child_filter": child_filter() if isolated else b"",
-    }

@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
@@ -37,6 +38,13 @@ def counts_threads() -> bool:
 
 def start(control: int, packages: tuple[str, ...]) -> tuple["subprocess.Popen[bytes]", int | None]:
     """The bubblewrap process, and the supervisor's process id unless bubblewrap failed."""
+    return launch(control, [*_mounts(packages), *interpreter.command("/")], {})
+
+
+def launch(
+    control: int, arguments: Sequence[str], environment: Mapping[str, str]
+) -> tuple["subprocess.Popen[bytes]", int | None]:
+    """`arguments` are the mounts, and then the command."""
     if sys.platform != "linux":
         raise SandboxError("bubblewrap runs only on Linux")
     if (executable := shutil.which("bwrap")) is None:
@@ -54,11 +62,11 @@ def start(control: int, packages: tuple[str, ...]) -> tuple["subprocess.Popen[by
             options += ["--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"]
             passed.append(waiting.fileno())
         process = subprocess.Popen(
-            [executable, *ISOLATION, *options, *_mounts(packages), *interpreter.command("/")],
+            [executable, *ISOLATION, *options, *arguments],
             stdin=control,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
-            env={},
+            env=environment,
             pass_fds=passed,
             start_new_session=True,
         )

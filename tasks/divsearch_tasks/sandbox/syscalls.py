@@ -90,6 +90,24 @@ SUPERVISOR_ONLY: Calls = {
     "setsid": (112, 157),
     "wait4": (61, 260),
 }
+BARRED_IN_A_WORKSPACE: Calls = {
+    "add_key": (248, 217),
+    "bpf": (321, 280),
+    "io_uring_setup": (425, 425),
+    "keyctl": (250, 219),
+    "mount": (165, 40),
+    "mq_open": (240, 180),
+    "msgget": (68, 186),
+    "perf_event_open": (298, 241),
+    "ptrace": (101, 117),
+    "request_key": (249, 218),
+    "semget": (64, 190),
+    "setns": (308, 268),
+    "shmget": (29, 194),
+    "unshare": (272, 97),
+    "userfaultfd": (323, 282),
+}
+X32_CALL = 0x40000000
 PRLIMIT = (302, 261)
 CLONE_THREAD = 0x10000
 
@@ -118,6 +136,19 @@ def child_filter() -> bytes:
         (LOAD, 0, 0, NUMBER),
         *_only_if(SUPERVISOR_ONLY["clone"], IF_ANY_BIT, CLONE_THREAD),
         *_listed(SUPERVISOR_ONLY, DENY, otherwise=ALLOW),
+    )
+
+
+def workspace_filter() -> bytes:
+    """Compilers need most calls. These reach the user's keys or the kernel, or outlast a run."""
+    return _assembled(
+        (LOAD, 0, 0, ARCHITECTURE),
+        (IF_EQUAL, 1, 0, _machine()[0]),
+        DENY,
+        (LOAD, 0, 0, NUMBER),
+        (IF_ANY_BIT, 0, 1, X32_CALL),
+        DENY,
+        *_listed(BARRED_IN_A_WORKSPACE, DENY, otherwise=ALLOW),
     )
 
 

@@ -1,4 +1,4 @@
 """What runs inside a sandbox, where this folder is the top-level package `guest`.
 
-It sees only the standard library.
+It imports only the standard library.
 """

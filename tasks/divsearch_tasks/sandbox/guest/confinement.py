@@ -4,7 +4,7 @@ import ctypes
 import os
 import resource
 
-PR_SET_PDEATHSIG, PR_SET_SECCOMP = 1, 22
+PR_SET_PDEATHSIG, PR_SET_DUMPABLE, PR_SET_SECCOMP = 1, 4, 22
 SECCOMP_MODE_FILTER, SIGKILL = 2, 9
 INSTRUCTION_BYTES = 8
 
@@ -20,6 +20,11 @@ def become(user: int) -> None:
     os.setgid(user)
     os.setuid(user)
     _prctl(PR_SET_PDEATHSIG, SIGKILL)  # A change of user undoes bubblewrap's --die-with-parent.
+
+
+def hide_memory() -> None:
+    """The user's other processes can then reach neither its memory nor its files through /proc."""
+    _prctl(PR_SET_DUMPABLE, 0)
 
 
 def limit(limits: dict[str, int]) -> None:

@@ -12,6 +12,7 @@ import select
 import signal
 import socket
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 
 from . import habits, wire
@@ -36,12 +37,12 @@ def main() -> None:
     # Opened first, so that it takes the channel's number and nothing that a child needs does.
     discard = os.open(os.devnull, os.O_WRONLY)
     control = socket.socket(fileno=os.dup(0))
-    signals = _watch_children()
+    signals = watch_children()
     limit(job["limits"])
     filter_calls(job["sandbox_filter"])
     gc.freeze()
 
-    files = _fork_on_request(control, signals)
+    files = fork_on_request(control, signals)
     filter_calls(job["child_filter"])
     os.dup2(discard, 2)
     for file, number in zip(files, PASSED, strict=True):
@@ -55,7 +56,7 @@ def main() -> None:
     os._exit(0)
 
 
-def _watch_children() -> int:
+def watch_children() -> int:
     """A descriptor that becomes readable when a child ends."""
     signals, on_signal = os.pipe()
     os.set_blocking(on_signal, False)
@@ -66,7 +67,9 @@ def _watch_children() -> int:
     return signals
 
 
-def _fork_on_request(control: socket.socket, signals: int) -> list[int]:
+def fork_on_request(
+    control: socket.socket, signals: int, clean_up: Callable[[], None] = lambda: None
+) -> list[int]:
     """Returns only in a child, with the files that the host sent for it."""
     control.send(wire.READY)
     while True:
@@ -82,6 +85,7 @@ def _fork_on_request(control: socket.socket, signals: int) -> list[int]:
         for file in files:
             os.close(file)
         status = _wait(child, control.fileno(), signals)
+        clean_up()
         control.send(wire.FAILED if status else wire.SUCCEEDED)
 
 

@@ -15,6 +15,8 @@ LENGTH_BYTES = 8
 FAULT = b"\0fault:"
 """In a failed script's output, what comes before its error."""
 MOST_FAULT_BYTES = 300
+MOST_TEXT = 1 << 20
+"""Characters of one of an evaluator's artifacts."""
 
 
 def fault(error: BaseException) -> bytes:

@@ -1,0 +1,1 @@
+"""Evolving a user's own program, from the files that OpenEvolve takes."""

@@ -1,0 +1,243 @@
+"""One evolution, resolved and checked before any long work."""
+
+import ast
+import json
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from divsearch.config.layers import named_engine
+from divsearch.core import limits
+from divsearch.core.console import say, warn
+from divsearch.core.errors import UsageError
+from divsearch.core.sampling import Sampling
+from divsearch.core.secrets import hide_in_fields
+from divsearch.core.seeds import content_hash
+from divsearch.evaluation.generation import Generation, plan_for_prompt
+from divsearch.evaluation.subjects import Subject, pick_subjects, sampling_arguments
+from divsearch.programs.config_file import SCHEMAS, ConfigFile
+from divsearch.programs.options import EvaluatorOptions, EvolveOptions
+from divsearch.programs.prompts import LANGUAGES, Wording
+from divsearch.programs.scoring import count_workers, leading_imports
+from divsearch.programs.source import Rules, read_source
+from divsearch.registry.settings import (
+    Tree,
+    as_tree,
+    build_options,
+    check_keys,
+    flatten,
+    merge,
+    section,
+)
+from divsearch.search.evolve import Evolve
+from divsearch.store.evolution_folder import EvolutionRecord, Program
+from divsearch.store.formats import versions
+from divsearch.store.model_folder import is_starter, weights_fingerprint
+from divsearch.store.rows import read_whole
+from divsearch_tasks.sandbox import mounts
+from divsearch_tasks.sandbox.workspace import Evaluator
+
+USUAL_TOKENS = 4096
+DEFAULTS: Tree = {
+    "sampling": {"temperature": 0.7},
+    # A fresh call starts again from the user's program, which seldom pays for long.
+    "search": {"fresh": 0.1, "edit": 1.0, "rewrite": 0.0, "islands": 1, "children": 4},
+}
+INCIDENTAL = {
+    *(f"evolve.{key}" for key in ("budget", "target", "patience", "least_gain")),
+    *("evolve.allow_failing_start", "search.children", "sampling.max_tokens"),
+    *(f"evaluator.{key}" for key in ("timeout", "memory", "workers", "read", "env", "sandbox")),
+}
+"""These may change when a search goes on."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProgramPlan:
+    start: Program
+    evolve: EvolveOptions
+    scoring: EvaluatorOptions
+    search: Evolve
+    evaluator: Evaluator
+    rules: Rules
+    wording: Wording
+    generation: Generation
+    record: EvolutionRecord
+    ignored: Sequence[str]
+    """The config's settings that have no meaning here."""
+
+
+def make_plan(
+    program: Path,
+    evaluator: Path,
+    config: ConfigFile,
+    asked: Tree,
+    *,
+    model: str | None,
+    engine: str | None,
+    base_url: str | None,
+    plugins: Sequence[str | Path],
+    trust_code: bool,
+) -> ProgramPlan:
+    """`asked` has the flags and `--set`, which lie over the config."""
+    text, source = read_source(program), read_source(evaluator)
+    imported = _own_modules(evaluator, source)
+    known = {name: list(schema.model_fields) for name, schema in SCHEMAS.items()}
+    known["search"].remove("oracle")
+    check_keys(asked, known | {"engine": section(asked, "engine")})
+
+    base_url = section(asked, "engine").get("base_url") or base_url
+    model = config.choose_model(model, may_serve=not base_url and engine in (None, "openai"))
+    keys = section(asked, "engine")
+    base_url = base_url or config.options.get("engine.base_url")
+    if base_url and engine in (None, "openai"):
+        keys = merge(config.server_options(base_url), keys)
+    arguments, remote = sampling_arguments(
+        engine, base_url, {"engine": keys}, plugins=plugins, trust_code=trust_code
+    )
+    if config.ignored:
+        say(f"These settings of {config.path} are ignored: {', '.join(config.ignored)}.")
+    if not (model or remote):
+        raise UsageError("No model is named.", "Give --model, or a server's --base-url.")
+    (subject,) = pick_subjects([model] if model else [], None, remote)[-1:]
+    if is_starter(subject.model or ""):
+        raise UsageError(
+            f"{subject.label} is a starter, and cannot write programs.", "Name another."
+        )
+
+    of_run = {"sampling": subject.config.sampling | {"max_tokens": None}} if subject.config else {}
+    tree = merge(DEFAULTS, of_run, as_tree(config.options), asked)
+    scoring = build_options(EvaluatorOptions, section(tree, "evaluator"), "evaluator")
+    if "children" not in section(asked, "search"):
+        tree["search"]["children"] = max(tree["search"]["children"], count_workers(scoring))
+    evolve = build_options(EvolveOptions, section(tree, "evolve"), "evolve")
+    search = build_options(Evolve, section(tree, "search"), "search")
+    sampling = build_options(Sampling, section(tree, "sampling"), "sampling")
+
+    rules = Rules.of(
+        program, text, enforce_blocks=evolve.enforce_blocks, max_characters=evolve.max_characters
+    )
+    suffix, start = (
+        evolve.suffix or program.suffix,
+        Program(candidate=0, kind="start", program=text),
+    )
+    sandboxed = _sandboxed(evaluator, source, text, suffix, scoring, trust_code)
+    wording = Wording(
+        system_message=evolve.system_message,
+        language=evolve.language or LANGUAGES.get(suffix, suffix.lstrip(".")),
+        answers=evolve.answers or (subject.config.answers if subject.config else 1),
+        has_blocks=bool(rules.fixed),
+        feedback_characters=evolve.feedback_characters,
+    )
+    generation = plan_for_prompt(
+        remote or named_engine(arguments, arguments.registry()),
+        subject,
+        sampling,
+        wording.messages([start], as_edit=True),
+        usual_tokens=USUAL_TOKENS,
+        trust_code=trust_code,
+    )
+    sections = {"evolve": evolve, "evaluator": scoring, "search": search, "sampling": sampling}
+    settings = {name: options.model_dump(mode="json") for name, options in sections.items()}
+    settings["evaluator"]["args"] = hide_in_fields(settings["evaluator"]["args"])
+    identity = {
+        "the program": content_hash(text),
+        "the evaluator": content_hash([source, imported]),
+        "the model": _model_identity(subject, generation),
+        **_differing(settings),
+        "evolve.answers": wording.answers,
+    }
+    record = EvolutionRecord(
+        program=str(program),
+        evaluator=str(evaluator),
+        model=generation.subject.label,
+        suffix=suffix,
+        identity=identity,
+        settings=settings | {"engine": generation.record()},
+        versions=versions(),
+    )
+    return ProgramPlan(
+        start=start,
+        evolve=evolve,
+        scoring=scoring,
+        search=search,
+        evaluator=sandboxed,
+        rules=rules,
+        wording=wording,
+        generation=generation,
+        record=record,
+        ignored=config.ignored,
+    )
+
+
+def _sandboxed(
+    file: Path, source: str, program: str, suffix: str, options: EvaluatorOptions, trust_code: bool
+) -> Evaluator:
+    if options.sandbox == "subprocess" and not trust_code:
+        raise UsageError(
+            "evaluator.sandbox=subprocess gives what the model writes your files and your network.",
+            "Pass --trust-code, on a machine that you can throw away.",
+        )
+    try:
+        json.dumps(options.args)
+    except TypeError as error:
+        raise UsageError(f"evaluator.args must be plain data ({error}).", "Quote it.") from None
+    paths = [Path(os.path.normpath(Path(name).expanduser().absolute())) for name in options.read]
+    if missing := [path for path in paths if not path.exists()]:
+        raise UsageError(f"evaluator.read names {missing[0]}, which does not exist.", "Check it.")
+    file = file.parent.resolve() / file.name
+    if options.sandbox == "bubblewrap" and mounts.is_too_wide(file.parent):
+        warn(
+            f"the sandbox shows only the Python files of {file.parent}. If the evaluator reads "
+            "others, give it a folder of its own, or name them in evaluator.read."
+        )
+    # An evaluator that sets a variable expects the program's imports to come after that.
+    early = [source, *[program] * (suffix == ".py" and "environ" not in source)]
+    preload = [name for code in early for name in leading_imports(code)]
+    return Evaluator(
+        file=file, source=source, suffix=suffix, preload=preload, paths=paths, variables=options.env
+    )
+
+
+def _own_modules(evaluator: Path, source: str) -> dict[str, str]:
+    """The text of each module beside the evaluator that it imports, directly or not."""
+    try:
+        waiting = [ast.parse(source)]
+    except (SyntaxError, ValueError) as error:
+        raise UsageError(
+            f"The evaluator {evaluator} is not Python: {error}.",
+            "The program comes first, and its evaluator second.",
+        ) from None
+    found: dict[str, str] = {}
+    while waiting:
+        for name in {name for node in ast.walk(waiting.pop()) for name in _imported(node)}:
+            path = evaluator.parent.joinpath(*name.split("."))
+            for file in (path.with_suffix(".py"), path / "__init__.py"):
+                if name not in found and file.is_file():
+                    with suppress(UsageError, SyntaxError, ValueError):
+                        found[name] = read_whole(file, limits.PROGRAM_BYTES)
+                        waiting.append(ast.parse(found[name]))
+    return found
+
+
+def _imported(node: ast.AST) -> list[str]:
+    if isinstance(node, ast.ImportFrom) and node.module:
+        return [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
+    return [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+
+
+def _model_identity(subject: Subject, generation: Generation) -> str:
+    name = generation.model.name if generation.engine.is_remote else subject.model
+    return weights_fingerprint(name) or str(name)
+
+
+def _differing(settings: Tree) -> dict[str, Any]:
+    """From the schemas' defaults, so that a new option changes no evolution's name."""
+    usual = flatten({name: schema().model_dump(mode="json") for name, schema in SCHEMAS.items()})
+    return {
+        key: value
+        for key, value in flatten(settings).items()
+        if key not in INCIDENTAL and (key not in usual or usual[key] != value)
+    }

@@ -1,0 +1,220 @@
+"""Scoring candidates in the sandbox, several at once. A candidate's failure is its own."""
+
+import ast
+import json
+import marshal
+import math
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from itertools import takewhile
+from queue import SimpleQueue
+from typing import Any, Self
+
+from pydantic import BaseModel, ValidationError
+
+from divsearch.core.errors import UsageError
+from divsearch.programs.options import EvaluatorOptions
+from divsearch.store.evolution_folder import COMBINED, Metrics, Program
+from divsearch_tasks.sandbox.conversation import Conversation
+from divsearch_tasks.sandbox.settings import PATIENCE, SandboxError, Settings
+from divsearch_tasks.sandbox.workspace import Evaluator, Workspace
+
+STAGES = ("evaluate_stage1", "evaluate_stage2", "evaluate_stage3")
+MOST_DEFAULT_WORKERS = 4
+MOST_METRICS, MOST_KEPT_CHARACTERS = 1000, 20_480
+UNPROTECTED = "--set evaluator.sandbox=subprocess --trust-code"
+
+
+class _Said(BaseModel):
+    """By a process that a candidate has run in, so nothing is taken on trust."""
+
+    functions: list[str] = []
+    metrics: Metrics = {}
+    artifacts: dict[str, str] = {}
+    error: str | None = None
+    trace: str = ""
+    output: str = ""
+
+
+class _Unscorable(Exception):
+    """Why the candidate has no score."""
+
+
+def fitness(metrics: Metrics, features: tuple[str, ...]) -> float:
+    """`combined_score`, or else the mean of the numbers, as in OpenEvolve."""
+    numbers = {name: value for name, value in metrics.items() if isinstance(value, float)}
+    if COMBINED in metrics:
+        counted = {COMBINED: numbers.get(COMBINED, math.nan)}
+    else:
+        counted = {n: v for n, v in numbers.items() if n not in (*features, "error")} or numbers
+    if not counted:
+        raise _Unscorable("the evaluator gave no number")
+    for name, value in counted.items():
+        if not math.isfinite(value):
+            raise _Unscorable(f"{name:.100} is {metrics[name]!r:.60}")
+    return math.fsum(value / len(counted) for value in counted.values())
+
+
+def leading_imports(source: str) -> Iterator[str]:
+    """The modules that Python code imports before it does anything that could affect them."""
+    with suppress(SyntaxError, ValueError, RecursionError):
+        for node in takewhile(_is_preamble, ast.parse(source).body):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                yield node.module
+
+
+def _is_preamble(node: ast.stmt) -> bool:
+    is_docstring = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+    return is_docstring or isinstance(node, ast.Import | ast.ImportFrom)
+
+
+def count_workers(options: EvaluatorOptions) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return options.workers or min(cores or 1, MOST_DEFAULT_WORKERS)
+
+
+class Scorer:
+    """Each thread keeps a workspace, since bubblewrap dies with the thread that started it."""
+
+    def __init__(
+        self, evaluator: Evaluator, options: EvaluatorOptions, kept_characters: int
+    ) -> None:
+        self._evaluator, self._options = evaluator, options
+        self._kept_characters = max(kept_characters, MOST_KEPT_CHARACTERS)
+        self._settings = Settings(
+            isolation=options.sandbox, timeout=options.timeout, memory=options.memory
+        )
+        self._jobs: SimpleQueue[
+            tuple[Program, Callable[[Program], Program], Future[Program]] | None
+        ]
+        self._jobs, self._cancelled = SimpleQueue(), threading.Event()
+        self._threads = [
+            threading.Thread(target=self._work, daemon=True) for _ in range(count_workers(options))
+        ]
+
+    def __enter__(self) -> Self:
+        for thread in self._threads:
+            thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cancelled.set()
+        for _thread in self._threads:
+            self._jobs.put(None)
+        for thread in self._threads:
+            thread.join()
+
+    def submit(
+        self, child: Program, then: Callable[[Program], Program] = lambda scored: scored
+    ) -> "Future[Program]":
+        """`then` runs as soon as there is a result, so that it can store it."""
+        future: Future[Program] = Future()
+        self._jobs.put((child, then, future))
+        return future
+
+    def _work(self) -> None:
+        with ExitStack() as held:
+            workspace = None
+            while (job := self._jobs.get()) and not self._cancelled.is_set():
+                child, then, future = job
+                try:
+                    talk = self._open(workspace, child) if workspace else None
+                    if talk is None:
+                        held.close()
+                        workspace, talk = self._start(held, child)
+                    future.set_result(then(self._score(talk, child)))
+                    with suppress(SandboxError):  # The next candidate gets a new workspace.
+                        talk.end()
+                except Exception as error:
+                    future.set_exception(error)
+
+    def _open(self, workspace: Workspace, child: Program) -> Conversation | None:
+        talk = Conversation(workspace)
+        with suppress(SandboxError):
+            if talk.open((child.program or "").encode(), PATIENCE):
+                return talk
+        return None
+
+    def _start(self, held: ExitStack, child: Program) -> tuple[Workspace, Conversation]:
+        try:
+            workspace = Workspace(self._settings, self._evaluator, self._cancelled)
+            if talk := self._open(held.enter_context(workspace), child):
+                return workspace, talk
+            raise SandboxError("it does not take a program")
+        except (SandboxError, OSError) as error:
+            fix = f"Run `divsearch doctor`, or run candidates unprotected with {UNPROTECTED}."
+            is_protected = self._options.sandbox == "bubblewrap"
+            raise UsageError(f"The sandbox cannot run: {error}.", fix * is_protected) from error
+
+    def _score(self, talk: Conversation, child: Program) -> Program:
+        found, started = _Said(), time.monotonic()
+        try:
+            child = replace(child, status="scored", score=self._cascade(talk, found))
+        except _Unscorable as reason:
+            child = replace(child, status="error", reason=" ".join(str(reason).split()))
+        if found.trace:
+            found.artifacts["traceback"] = found.trace
+        return replace(
+            child,
+            metrics={n: _storable(v) for n, v in list(found.metrics.items())[:MOST_METRICS]},
+            artifacts=self._shortened(found.artifacts),
+            output=found.output[-MOST_KEPT_CHARACTERS:],
+            seconds=round(time.monotonic() - started, 4),
+        )
+
+    def _cascade(self, talk: Conversation, found: _Said) -> float:
+        """Later stages' metrics replace earlier ones. One that fails leaves no score at all, or a
+        program that passes a quick check and then hangs could be the best."""
+        options, functions = self._options, self._ask(talk, None, {}, found).functions
+        stages = list(takewhile(functions.__contains__, STAGES)) if options.cascade else []
+        if not stages and "evaluate" not in functions:
+            raise _Unscorable("the evaluator defines no function named evaluate")
+        for place, stage in enumerate(stages or ["evaluate"]):
+            self._ask(talk, stage, {} if stages else options.args, found)
+            score = fitness(found.metrics, options.features)
+            if place >= len(options.thresholds) or score < options.thresholds[place]:
+                break
+        return score
+
+    def _ask(
+        self, talk: Conversation, function: str | None, keywords: Mapping[str, Any], found: _Said
+    ) -> _Said:
+        try:
+            frame = talk.ask(marshal.dumps((function, keywords)), talk.sandbox.deadline())
+            said = _Said.model_validate(json.loads(frame))
+        except TimeoutError:
+            raise _Unscorable(f"it ran for more than {self._options.timeout:g} s") from None
+        except MemoryError:
+            raise _Unscorable(f"it took more than {self._options.memory:,} MiB") from None
+        except (SandboxError, ValueError, ValidationError, RecursionError):
+            raise _Unscorable("its process ended without a result") from None
+        found.metrics |= said.metrics
+        found.artifacts |= said.artifacts
+        found.output, found.trace = said.output, said.trace
+        if said.error is not None:
+            raise _Unscorable(
+                f"{'the evaluator cannot be loaded: ' * (not function)}{said.error:.300}"
+            )
+        return said
+
+    def _shortened(self, artifacts: Mapping[str, str]) -> dict[str, str]:
+        """No more than a few prompts could show."""
+        kept, room = {}, 4 * self._kept_characters
+        for name, text in sorted(artifacts.items(), key=lambda item: len(item[1])):
+            if room > 0:
+                kept[name[:100]] = text[: self._kept_characters]
+                room -= len(name) + min(len(text), self._kept_characters)
+        return kept
+
+
+def _storable(value: bool | float | str) -> bool | float | str:
+    if isinstance(value, str):
+        return value[:MOST_KEPT_CHARACTERS]
+    return value if math.isfinite(value) else str(value)
