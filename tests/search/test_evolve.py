@@ -13,7 +13,8 @@ from divsearch.search.archive import Island
 from divsearch.search.edits import apply_edits, read_edits
 from divsearch.search.evolve import Evolve, Population
 from tests.support.fixtures import json_lines
-from tests.support.mutators import MOVES, edit, gain_over_best, mutator, parents_in
+from tests.support.mutators import MOVES, gain_over_best, mutator, parents_in
+from tests.support.program_mutator import edit
 from tests.support.servers import chat, for_samples, refusal
 
 ONLY = dict.fromkeys(("search.fresh", "search.rewrite", "search.edit", "search.crossover"), 0)

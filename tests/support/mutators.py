@@ -13,13 +13,10 @@ import divsearch
 from divsearch.clients.chat import ChatClient
 from divsearch.core.rollout import Rollout
 from tests.support.fixtures import json_lines
+from tests.support.program_mutator import edit
 from tests.support.servers import chat
 
 MOVES = ["UP", "DOWN", "LEFT", "RIGHT"]
-
-
-def edit(old, new):
-    return f"<<<<<<< SEARCH\n{old}\n=======\n{new}\n>>>>>>> REPLACE"
 
 
 def parents_in(call):

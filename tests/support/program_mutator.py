@@ -3,11 +3,14 @@
 import random
 import re
 
-from tests.support.mutators import edit
 from tests.support.servers import chat
 
 BLOCK = re.compile(r"EVOLVE-BLOCK-START\n(.*?)# EVOLVE-BLOCK-END", re.DOTALL)
 DECIMAL = re.compile(r"(?<![\w.])-?\d+\.\d+")
+
+
+def edit(old, new):
+    return f"<<<<<<< SEARCH\n{old}\n=======\n{new}\n>>>>>>> REPLACE"
 
 
 def parent_in(call):
