@@ -160,3 +160,20 @@ def unformatted(tmp_path_factory, private_cache):
     from tests.support.unformatted import save_unformatted
 
     return save_unformatted(tmp_path_factory.mktemp("unformatted"))
+
+
+@pytest.fixture(scope="session")
+def echoes(tmp_path_factory, private_cache):
+    """Prepared data of a plugin task that is played in episodes."""
+    folder = tmp_path_factory.mktemp("data") / "echo"
+    divsearch.preprocess("echo", out=folder, plugins=[LETTERS.with_name("echo.py")])
+    return folder
+
+
+@pytest.fixture(scope="session")
+def terse_llama(tmp_path_factory):
+    """A random model that has many stop tokens, and so ends its turns."""
+    from tests.support.tiny_models import END, save_tiny_model
+
+    folder = tmp_path_factory.mktemp("models") / "terse"
+    return save_tiny_model(folder, eos_token_id=[END, *range(128, 190)])

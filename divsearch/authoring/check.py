@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from divsearch.authoring.checks.contract import Broken, Make, Skipped, require
+from divsearch.authoring.checks.contract import Broken, Make, NotApplicable, Skipped, require
 from divsearch.authoring.checks.elsewhere import CONTRACTS, signature, signatures_elsewhere
 from divsearch.core.errors import UsageError, describe, unknown_name
 from divsearch.core.plugin import Plugin, default_plugin
@@ -16,6 +16,8 @@ from divsearch.core.seeds import content_hash
 from divsearch.registry.plugin_files import gather_plugin_files
 from divsearch.registry.registry import Registry
 from divsearch.registry.settings import as_tree, flatten
+
+NOT_APPLICABLE = "not applicable"
 
 Row = dict[str, Any]
 
@@ -94,6 +96,7 @@ def _check_each(
     there = signatures_elsewhere(sound, registry) if sound else []
     for plugin, found in zip(sound, there, strict=True):
         rows.append(_attempt(type(plugin), "another process", partial(_agrees, plugin, found)))
+    rows = [row for row in rows if row["status"] != NOT_APPLICABLE]
     return sorted(rows, key=lambda row: (row["kind"], row["name"]))
 
 
@@ -104,6 +107,8 @@ def _attempt(kind: type[Plugin], name: str, check: Callable[[], None]) -> Row:
             check()
     except Skipped as reason:
         return row("skipped", str(reason))
+    except NotApplicable:
+        return row(NOT_APPLICABLE)
     except (Broken, UsageError) as advice:
         return row("failed", str(advice))
     except Exception as error:

@@ -16,8 +16,11 @@ from divsearch.store.folders import check_destination
 
 NAME = re.compile(r"[a-z][a-z0-9]*(?:[-_][a-z0-9]+)*")
 LONGEST_NAME = 40
+EPISODE = "episode"
+"""A task too, which is written only if it is asked for."""
 MODULES = {
     "task": "task",
+    "episode": "episode",
     "weight-sampler": "sampler",
     "estimator": "estimator",
     "search-strategy": "search",
@@ -34,7 +37,8 @@ def new_plugin(name: str, *, kinds: Sequence[str] = ()) -> dict[str, Any]:
             f"{name!r:.60} cannot name a package.",
             f"Use up to {LONGEST_NAME} lower-case letters, digits and hyphens, as in my-method.",
         )
-    wanted = [kind for kind in MODULES if not kinds or kind in map(_kind, kinds)]
+    asked = set(map(_kind, kinds)) or MODULES.keys() - {EPISODE}
+    wanted = [kind for kind in MODULES if kind in asked]
     module = f"divsearch_{short.replace('-', '_')}"
     entries = Registry().entries
     if (
@@ -48,6 +52,7 @@ def new_plugin(name: str, *, kinds: Sequence[str] = ()) -> dict[str, Any]:
     check_destination(folder, overwrite=False, is_ours=False)
 
     hooks = {base.kind: hook for hook, base in HOOKS.items()}
+    hooks[EPISODE] = hooks["task"]
     stem = short.title().replace("-", "").replace("_", "")
     parts = [
         {"module": MODULES[kind], "hook": hooks[kind], "class": stem + MODULES[kind].title()}

@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -16,7 +17,10 @@ def train(
             "goal-conditioned, or a plugin's estimator. With --model, vpo by default.",
         ),
     ] = None,
-    data: flags.Data = None,
+    data: Annotated[
+        list[Path] | None,
+        Option(metavar="DIR", help="Prepared data. By default, the only one in data/. Repeatable."),
+    ] = None,
     model: flags.Model = None,
     backend: flags.Backend = None,
     loss: flags.Loss = None,

@@ -169,7 +169,8 @@ class ChatClient:
     ) -> Iterator[dict[str, Any]]:
         for messages, siblings in groupby(prompts, key=itemgetter(0)):
             chat = _chat(messages, sampling)
-            yield from (self._body(chat, seed, sampling) for _, seed in siblings)
+            tools = {"tools": list(messages[0].tools)} if messages[0].tools else {}
+            yield from (self._body(chat, seed, sampling) | tools for _, seed in siblings)
 
     def _body(self, chat: list[dict[str, Any]], seed: int, sampling: Sampling) -> dict[str, Any]:
         if self.dialect == OLLAMA:
@@ -216,12 +217,13 @@ def _chat(messages: Sequence[Message], sampling: Sampling) -> list[dict[str, Any
             return {"type": "text", "text": part.text}
         return {"type": "image_url", "image_url": {"url": data_url(shown_image(part, sampling))}}
 
-    return [
-        {"role": message.role, "content": list(map(typed, message.parts))}
-        if images_in([message])
-        else plain
-        for message, plain in zip(messages, as_chat(messages), strict=True)
-    ]
+    chat = as_chat(messages)
+    for message, turn in zip(messages, chat, strict=True):
+        if images_in([message]):
+            turn["content"] = list(map(typed, message.parts))
+        for call in turn.get("tool_calls", ()):
+            call["function"]["arguments"] = json.dumps(call["function"]["arguments"])
+    return chat
 
 
 def _completion(outcome: _Reply | Failure, sampling: Sampling) -> Rollout:

@@ -4,6 +4,7 @@ Its OpenAI-compatible one drops top-k, min-p, the repetition penalty and the tem
 samples with the model's own instead, and cuts a long prompt without a word.
 """
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -86,6 +87,11 @@ def _format(response_format: Mapping[str, Any]) -> Any:
 
 
 def _message(message: Mapping[str, Any]) -> dict[str, Any]:
+    if calls := [call["function"] for call in message.get("tool_calls", ())]:
+        parsed = [{"function": f | {"arguments": json.loads(f["arguments"])}} for f in calls]
+        return {**message, "tool_calls": parsed}
+    if message["role"] == "tool":
+        return {"role": "tool", "content": message["content"], "tool_name": message.get("name", "")}
     if isinstance(parts := message["content"], str):
         return dict(message)
     return {

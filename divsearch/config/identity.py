@@ -3,6 +3,7 @@
 They are those that differ from the defaults, so a new option changes no run's identity.
 """
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -64,7 +65,7 @@ INCIDENTAL_IN_VERL = (
 
 
 def default_folder(run: RunConfig) -> RunFolder:
-    name = f"{run.task['name']}-{run.method['name']}-s{run.seed}"
+    name = f"{run.task_names}-{run.method['name']}-s{run.seed}"
     return RunFolder(home() / "runs" / f"{name}-{content_hash(identity(run))[:8]}")
 
 
@@ -75,7 +76,8 @@ def experiment_hash(run: RunConfig) -> str:
 
 def first_release_hash(run: RunConfig) -> str:
     """What an evaluation of 0.1.0 recorded, from every setting that the run then had."""
-    return _hash_without(_essential(flatten(run.model_dump())), {*SEEDS, "train.run_on_penalty"})
+    later = {"train.run_on_penalty", "mixed_with"}
+    return _hash_without(_essential(flatten(run.model_dump())), SEEDS | later)
 
 
 def differences(stored: RunConfig, asked: RunConfig) -> dict[str, tuple[Any, Any]]:
@@ -109,7 +111,7 @@ def _essential(settings: Mapping[str, Any]) -> dict[str, Any]:
     def is_incidental(key: str) -> bool:
         if key.startswith("verl."):
             return any(part in key for part in INCIDENTAL_IN_VERL)
-        return key.startswith(INCIDENTAL)
+        return re.sub(r"^mixed_with\.\d+\.", "", key).startswith(INCIDENTAL)
 
     return {key: value for key, value in settings.items() if not is_incidental(key)}
 
@@ -142,4 +144,5 @@ def _defaults(run: RunConfig) -> dict[str, Any]:
     kinds = PLUGINS | {"task": Task}
     plugins = {name: of_plugin(kind, stored[name]) for name, kind in kinds.items() if stored[name]}
     typed = {name: of_fields(kind, stored[name]) for name, kind in SCHEMAS.items() if stored[name]}
-    return _leaves(plugins | typed)
+    others = [{"task": of_plugin(Task, source.task)} for source in run.mixed_with or ()]
+    return _leaves(plugins | typed | {"mixed_with": others or None})

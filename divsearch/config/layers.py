@@ -214,8 +214,13 @@ def _inherited(
         tree["sampling"] = dict(run.sampling)
         if answers not in (None, run.answers):  # Its limit was for another format.
             tree["sampling"]["max_tokens"] = None
-        if run.task["name"] == task.name:
-            tree["task"] = {k: v for k, v in run.task.items() if k not in task.data_options}
+        trained = [source.task for source in run.sources if source.task["name"] == task.name]
+        if trained:  # Where two had this task, the options that they differ in are the data's own.
+            tree["task"] = {
+                key: value
+                for key, value in trained[0].items()
+                if key not in task.data_options and all(t.get(key) == value for t in trained)
+            }
         elif prompt := run.task.get("system_prompt"):
             tree["task"] = {"system_prompt": prompt}
     return tree

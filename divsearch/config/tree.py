@@ -46,7 +46,7 @@ class Arguments:
     plugins: Sequence[str | Path] = ()
     trust_code: bool = False
     method: str | None = None
-    data: str | Path | None = None
+    data: Sequence[str | Path] = ()
     model: str | None = None
     backend: str | None = None
     loss: str | None = None

@@ -115,6 +115,6 @@ def demonstrated(
 def check_one_answer(task: Task, answers: int) -> None:
     if task.has_episodes and answers > 1:
         raise UsageError(
-            f"An episode of '{task.name}' is one attempt, and a reply is to hold {answers} answers.",
+            f"An episode of '{task.name}' is one attempt, and so cannot hold {answers} answers.",
             "Use --method group-vpo, which puts VPO's objective on sets of episodes.",
         )

@@ -97,7 +97,7 @@ def evaluate(
     plans = [
         make_plan(arguments, subject, folder.as_used_by(subject.config))
         for subject in subjects
-        for folder in chosen or [DataFolder.pick(subject.own_data())]
+        for folder in chosen or subject.own_data()
     ]
     _check_models_differ(plans)
     with ExitStack() as claims:

@@ -7,7 +7,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, compress
+from itertools import chain, compress, starmap
 from typing import Any
 from zlib import crc32
 
@@ -125,12 +125,12 @@ class TrainedOn:
             ) from error
 
 
-def keep_fingerprints(run: RunFolder, task: Task, problems: Sequence[Problem]) -> None:
+def keep_fingerprints(run: RunFolder, problems: Iterable[tuple[Problem, Task]]) -> None:
     """With those of the run whose model this one began from."""
     earlier = RunFolder.owning(run.config().model)
     inherited = TrainedOn.of_run(earlier).marks if earlier and earlier.trained_on.exists() else ()
     with gzip.GzipFile(run.trained_on, "wb", compresslevel=1, mtime=0) as file:
-        for mark in chain(inherited, (Mark.of(problem, task) for problem in problems)):
+        for mark in chain(inherited, starmap(Mark.of, problems)):
             file.write(STORED.dump_json(mark, exclude_defaults=True) + b"\n")
 
 

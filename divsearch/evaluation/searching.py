@@ -7,7 +7,7 @@ from itertools import chain, groupby, islice
 
 from divsearch.config.metrics import GREEDY, INDEPENDENT
 from divsearch.core.console import Progress, say, showing, warn
-from divsearch.core.engine import Engine, Request
+from divsearch.core.engine import Engine
 from divsearch.core.errors import DivsearchError
 from divsearch.core.rollout import GIVEN_UP, Rollout
 from divsearch.core.sampling import Sampling
@@ -19,7 +19,13 @@ from divsearch.evaluation.evolution import explore
 from divsearch.evaluation.failures import first_failure, too_many_failed
 from divsearch.evaluation.generation import Generation
 from divsearch.evaluation.plan import SearchPlan
-from divsearch.runner.collect import Attempts, Question, generate_each, score_attempts
+from divsearch.runner.collect import (
+    Attempts,
+    Question,
+    generate_each,
+    generate_samples,
+    score_attempts,
+)
 from divsearch.search.adaptive_votes import AdaptiveMajority
 
 Replies = Sequence[Sequence[Rollout]]
@@ -117,15 +123,12 @@ def _draw_wave(
     plan: SearchPlan, generation: Generation, engine: Engine, wave: Mapping[int, range]
 ) -> list[Attempts]:
     """With the pool's own seeds, so that maj@k begins with the same replies."""
-    requests = [
-        Request(
-            question.messages(plan.task),
-            [derive_seed(_seed(plan), question.problem.id, sample) for sample in run],
-        )
+    asked = [
+        (question, list(run))
         for place, samples in wave.items()
         for question, run in groupby(samples, key=generation.questions[place].__getitem__)
     ]
-    replies = chain.from_iterable(engine.generate(requests, generation.sampling))
+    replies = chain(*generate_samples(plan.task, engine, asked, generation.sampling, _seed(plan)))
     unscored = [list(islice(replies, len(samples))) for samples in wave.values()]
     return score_attempts(plan.task, [plan.questions[p] for p in wave], unscored, graded=False)
 

@@ -54,8 +54,12 @@ class Subject:
     def registry(self, arguments: Arguments, data: DataFolder | None) -> Registry:
         return arguments.registry(*(owner.path for owner in (self.run, data) if owner))
 
-    def own_data(self) -> Path | None:
-        return self.config.data.existing_path() if self.config else None
+    def own_data(self) -> list[DataFolder]:
+        """What the run trained on, or else the only data that is prepared."""
+        sources = self.config.sources if self.config else []
+        if len(sources) > 1:
+            return [DataFolder.open(source.data.path) for source in sources]
+        return [DataFolder.pick(sources[0].data.existing_path() if sources else None)]
 
 
 def sampling_arguments(

@@ -22,10 +22,14 @@ def open_model(
             )
         return starter_source(task, data.problems("train", task), warmup)
     source = ModelSource.open(name, trust_code=trust_code)
+    check_starter_task(source, task)
+    return source
+
+
+def check_starter_task(source: ModelSource, task: Task) -> None:
     if source.starter and source.starter.task != task.name:
         raise UsageError(
-            f"{name} was built for the task '{source.starter.task}', and these problems are of "
-            f"'{task.name}'.",
+            f"{source.name} was built for the task '{source.starter.task}', and these problems are "
+            f"of '{task.name}'.",
             "Name that task's data with --data, or another model.",
         )
-    return source

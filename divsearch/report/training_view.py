@@ -45,7 +45,7 @@ def runs(*folders: str | Path) -> list[dict[str, Any]]:
             {
                 "path": str(run.path),
                 "label": config.label,
-                "task": config.task["name"],
+                "task": config.task_names,
                 "method": config.method["name"],
                 "seed": config.seed,
                 "state": state,

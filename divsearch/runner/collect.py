@@ -95,7 +95,7 @@ def collect(
     """
     earlier = earlier or [()] * len(questions)
     asked = [(q, range(len(old), samples)) for q, old in zip(questions, earlier, strict=True)]
-    pairs = zip(earlier, _generate(task, engine, asked, sampling, seed), strict=True)
+    pairs = zip(earlier, generate_samples(task, engine, asked, sampling, seed), strict=True)
     return score_attempts(task, questions, [[*old, *new] for old, new in pairs])
 
 
@@ -114,11 +114,11 @@ def generate_each(
         for of_problem in questions
         for question, run in groupby(enumerate(of_problem), key=lambda numbered: numbered[1])
     ]
-    replies = chain.from_iterable(_generate(task, engine, asked, sampling, seed, on_reply))
+    replies = chain.from_iterable(generate_samples(task, engine, asked, sampling, seed, on_reply))
     return [list(islice(replies, len(of_problem))) for of_problem in questions]
 
 
-def _generate(
+def generate_samples(
     task: Task,
     engine: Engine,
     asked: Sequence[tuple[Question, Sequence[int]]],

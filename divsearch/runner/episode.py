@@ -60,7 +60,7 @@ class Episode:
             return self._end(Ending.TOKENS)
         if len(self.turns) == self.task.max_turns:
             return self._end(Ending.TURNS)
-        self.later += _checked(said)
+        self.later += checked_answer(said)
         return None
 
     def fail(self, ending: Ending, cause: str) -> None:
@@ -129,7 +129,7 @@ def _total(counts: Sequence[int | None]) -> int | None:
     return None if None in counts else sum(count or 0 for count in counts)
 
 
-def _checked(said: Said) -> tuple[Message, ...]:
+def checked_answer(said: Said) -> tuple[Message, ...]:
     is_valid = isinstance(said, str) or (
         isinstance(said, Sequence)
         and len(said) > 0

@@ -36,6 +36,13 @@ class DataReference(BaseModel):
         return Path(self.path) if Path(self.path).is_dir() else None
 
 
+class Source(BaseModel):
+    """One data set that a run trains on."""
+
+    data: DataReference
+    task: dict[str, Any]
+
+
 class RunConfig(Record):
     """Every setting, resolved. A plugin's section is its name and options."""
 
@@ -47,6 +54,8 @@ class RunConfig(Record):
     loss: str
     data: DataReference
     task: dict[str, Any]
+    mixed_with: list[Source] | None = None
+    """Those of any further --data."""
     method: dict[str, Any]
     answers: int
     """m, the default for evaluation."""
@@ -69,6 +78,14 @@ class RunConfig(Record):
     def _as_it_trained(cls, train: dict[str, Any]) -> dict[str, Any]:
         """A run of 0.1.0 had no such penalty, and keeps none."""
         return train | {"run_on_penalty": train.get("run_on_penalty", 0.0)}
+
+    @property
+    def sources(self) -> list[Source]:
+        return [Source(data=self.data, task=self.task), *(self.mixed_with or ())]
+
+    @property
+    def task_names(self) -> str:
+        return "+".join(dict.fromkeys(source.task["name"] for source in self.sources))
 
     @property
     def is_from_first_release(self) -> bool:

@@ -14,7 +14,8 @@ from divsearch.core.problem import Problem
 from divsearch.core.rollout import Rollout
 from divsearch.core.seeds import derive_rng, derive_seed
 from divsearch.runner.collect import Attempts, collect
-from divsearch.training.metrics import Metrics, replay_metrics, rollout_metrics
+from divsearch.training.metrics import Metrics, by_task, replay_metrics
+from divsearch.training.mixture import mixed_batch, mixed_order, part_of
 from divsearch.training.plan import Plan, ask
 from divsearch.training.replay import Replay
 
@@ -39,14 +40,18 @@ def sample_batch(
 ) -> tuple[list[Attempts], list[Attempts], Metrics]:
     """The groups to learn from, those that dynamic sampling dropped, and the metrics of both."""
     options = plan.train
-    problems = batch_for(plan.train_problems, options, step)
+    if len(plan.parts) > 1:
+        number = step.index // options.steps_per_batch
+        problems = mixed_batch(plan.parts, plan.shares, options.batch_size, number, step.seed)
+    else:
+        problems = batch_for(plan.parts[0].train, options, step)
     sampled = _attempt(plan, engine, replay, problems, step)
     _check_failures(plan, sampled, step)
     replay.keep(sampled, step)
     kept, filtering = sampled, Metrics()
     if options.dynamic_sampling:
         kept, retries = list(filter(is_informative, sampled)), 0
-        reserves = _reserves(plan.train_problems, problems, step)
+        reserves = _reserves(plan, problems, step)
         while len(kept) < options.batch_size and reserves and retries < options.sampling_retries:
             missing = options.batch_size - len(kept)
             count = min(options.batch_size, math.ceil(missing * len(sampled) / max(1, len(kept))))
@@ -58,7 +63,7 @@ def sample_batch(
         filtering = {"filtered": 1 - len(kept) / len(sampled), "sampling_retries": retries}
         kept = kept[: options.batch_size]
         filtering["groups"] = len(kept)
-    metrics = rollout_metrics(sampled) | filtering
+    metrics = by_task(plan, sampled) | filtering
     metrics |= replay_metrics(sampled) if options.replay_share else {}
     learned = set(map(id, kept))
     return kept, [own for own in sampled if id(own) not in learned], metrics
@@ -85,9 +90,11 @@ def split_updates(batch: Sequence[Attempts], options: ResolvedTrainOptions) -> l
     return [update for update in updates if update]
 
 
-def _reserves(problems: Sequence[Problem], batch: Sequence[Problem], step: Step) -> list[Problem]:
+def _reserves(plan: Plan, batch: Sequence[Problem], step: Step) -> list[Problem]:
     """The other problems, in the order in which dynamic sampling calls on them."""
-    taken = {problem.id for problem in batch}
+    taken, problems = {problem.id for problem in batch}, plan.parts[0].train
+    if len(plan.parts) > 1:
+        return [p for p in mixed_order(plan.parts, plan.shares, step) if p.id not in taken]
     order = derive_rng(step.seed, "reserves", step.index).permutation(len(problems))
     return [problems[i] for i in order if problems[i].id not in taken]
 
@@ -97,16 +104,21 @@ def _attempt(
 ) -> list[Attempts]:
     # A batch keeps its first wording while it stays, or its replies could not be replayed.
     first = replace(step, index=step.index - step.index % plan.train.steps_per_batch)
-    questions = [ask(plan.method, plan.source, problem, first) for problem in problems]
-    return collect(
-        plan.task,
-        engine,
-        questions,
-        samples=plan.train.group_size,
-        sampling=plan.sampling,
-        seed=derive_seed(step.seed, "train", step.index),
-        earlier=[replay.draw(plan, question, step) for question in questions],
-    )
+    found: dict[str, Attempts] = {}
+    for part in plan.parts:
+        own = (problem for problem in problems if part_of(plan.parts, problem) is part)
+        if questions := [ask(plan.method, plan.source, problem, first) for problem in own]:
+            batch = collect(
+                part.task,
+                engine,
+                questions,
+                samples=plan.train.group_size,
+                sampling=plan.sampling,
+                seed=derive_seed(step.seed, "train", step.index),
+                earlier=[replay.draw(plan, question, step) for question in questions],
+            )
+            found |= {attempts.question.problem.id: attempts for attempts in batch}
+    return [found[problem.id] for problem in problems]
 
 
 def _check_failures(plan: Plan, sampled: Sequence[Attempts], step: Step) -> None:

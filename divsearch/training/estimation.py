@@ -1,6 +1,6 @@
 """From scored rollouts to advantages: the method's estimate, and the penalties on long replies."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -31,7 +31,9 @@ def with_advantages(
     scored = [np.array([not rollout.failed for rollout in own.rollouts]) for own in batch]
     groups = [_group(plan, attempts) for attempts in batch]
     estimate = estimate_groups(plan.method, plan.embedder, groups, scored, step)
-    lowered = penalise_running_on(plan.task, batch, estimate.advantages, plan.train.run_on_penalty)
+    lowered = penalise_running_on(
+        plan.task_of, batch, estimate.advantages, plan.train.run_on_penalty
+    )
     views = estimate.views or [{}] * len(batch)
     weighed = [
         Attempts(own.question, list(_weighed(own.rollouts, advantages_G, view)))
@@ -52,12 +54,17 @@ def _weighed(
 
 def _group(plan: "Plan", attempts: Attempts) -> Group:
     group = Group.of(attempts.question.problem, attempts.question.prompting, attempts.rollouts)
-    group = replace(group, defines_solved=plan.task.defines_solved)
+    group = replace(group, defines_solved=plan.task_of(group.problem).defines_solved)
     if not (buffer := plan.train.overlong_tokens):
         return group
-    lengths = [rollout.token_count or 0 for rollout in attempts.rollouts if not rollout.failed]
+    lengths = [_longest_turn(rollout) for rollout in attempts.rollouts if not rollout.failed]
     shares_G = np.array([overlong_share(n, plan.sampling.max_tokens or 0, buffer) for n in lengths])
     return group.penalised(plan.train.overlong_penalty * shares_G)
+
+
+def _longest_turn(rollout: Rollout) -> int:
+    turns = (len(turn.tokens) for turn in rollout.turns if turn.tokens)
+    return max(turns, default=rollout.token_count or 0)
 
 
 def estimate_groups(
@@ -110,7 +117,10 @@ def overlong_share(length: int, limit: int, buffer: int) -> float:
 
 
 def penalise_running_on(
-    task: Task, batch: Sequence[Attempts], advantages: Sequence[Floats], penalty: float
+    task_of: Callable[[Problem], Task],
+    batch: Sequence[Attempts],
+    advantages: Sequence[Floats],
+    penalty: float,
 ) -> list[Floats]:
     """No reward reads past the last answer, so nothing else keeps a model ending its replies.
 
@@ -122,7 +132,8 @@ def penalise_running_on(
     lowered = []
     for attempts, advantages_G in zip(batch, advantages, strict=True):
         scored_G = np.array([not rollout.failed for rollout in attempts.rollouts])
-        ran_G = np.array([_ran_on(task, attempts.question.problem, r) for r in attempts.rollouts])
+        problem = attempts.question.problem
+        ran_G = np.array([_ran_on(task_of(problem), problem, r) for r in attempts.rollouts])
         share = ran_G.sum() / max(1, scored_G.sum())
         lowered.append(advantages_G - cost * scored_G * (ran_G - share))
     return lowered
@@ -130,6 +141,8 @@ def penalise_running_on(
 
 def _ran_on(task: Task, problem: Problem, rollout: Rollout) -> bool:
     if rollout.failed or not rollout.truncated or rollout.stated[-1] is None:
+        return False
+    if rollout.ending:  # A turn that is cut ends its episode, which the rewards then show.
         return False
     shorter = replace(rollout, text=rollout.text[: int(len(rollout.text) * (1 - IDLE_TAIL))])
     return tuple(read_answers(task, problem, len(rollout.stated), shorter)) == rollout.stated

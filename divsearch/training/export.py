@@ -128,7 +128,7 @@ def _first_precision(config: RunConfig, trust_code: bool) -> str:
 
 def _model_card(config: RunConfig, record: ExportRecord, history: list[dict[str, Any]]) -> str:
     """It is made to be published, so it names no path or server of this machine."""
-    method, task, train = config.method["name"], config.task["name"], config.train
+    method, task, train = config.method["name"], config.task_names, config.train
     is_on_hub = config.model != STARTER and not Path(config.model).is_absolute()
     front = {"library_name": "peft" if record.adapter else "transformers"}
     front |= {"base_model": config.model} if is_on_hub else {}

@@ -24,7 +24,7 @@ from divsearch.training.checkpoints import (
     starting_mark,
 )
 from divsearch.training.estimation import with_advantages
-from divsearch.training.format_warmup import RECORD, FormatWarmup, Student
+from divsearch.training.format_warmup import RECORD, FormatRecord, FormatWarmup, Student
 from divsearch.training.metrics import (
     Metrics,
     estimate_metrics,
@@ -32,6 +32,7 @@ from divsearch.training.metrics import (
     no_signal_error,
     stored_group,
 )
+from divsearch.training.mixture import Part
 from divsearch.training.plan import Plan, ask
 from divsearch.training.replay import Replay
 from divsearch.training.validation import Validator
@@ -133,7 +134,7 @@ def take_steps(plan: Plan, backend: Backend, run: RunFolder) -> Generator[Metric
 
 
 def _log_rollouts(plan: Plan, run: RunFolder, batch: Sequence[Attempts], step: int) -> None:
-    groups = (stored_group(plan.task, attempts, step) for attempts in batch)
+    groups = (stored_group(plan.task_of(own.question.problem), own, step) for own in batch)
     if plan.train.keep_rollouts == "all":
         run.rollouts.add(groups)
     elif plan.train.keep_rollouts == "sample":
@@ -145,19 +146,25 @@ def _teach_format(plan: Plan, backend: Backend, run: RunFolder) -> bool:
     options, starter = plan.train, plan.source.starter
     if not options.format_steps or (starter and plan.record.answers in starter.answers):
         return False
-    record = FormatWarmup(
-        task=plan.task,
+    records = [_taught(plan, backend, part) for part in plan.parts if not part.task.has_episodes]
+    if record := max(records, key=lambda each: each.updates, default=None):
+        write_whole(run.path / RECORD, record.model_dump_json(indent=2))
+    return record is not None and record.updates > 0
+
+
+def _taught(plan: Plan, backend: Backend, part: Part) -> FormatRecord:
+    options = plan.train
+    return FormatWarmup(
+        task=part.task,
         chat=plan.source.chat,
         student=backend,
-        problems=plan.train_problems,
+        problems=part.train,
         ask=lambda problem: ask(plan.method, plan.source, problem, plan.step(0)),
         sampling=plan.sampling,
         seed=plan.record.seed,
         lr=options.format_lr or default_format_lr(plan.source.size(), lora=options.lora_rank > 0),
         most_updates=options.format_steps,
     ).run()
-    write_whole(run.path / RECORD, record.model_dump_json(indent=2))
-    return record.updates > 0
 
 
 def _restore(

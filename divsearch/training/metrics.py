@@ -11,11 +11,12 @@ from divsearch.config.options import ResolvedTrainOptions
 from divsearch.core.errors import DivsearchError
 from divsearch.core.estimator import Estimate
 from divsearch.core.group import distinct_share, missing_ranked_last, reward_diversity
-from divsearch.core.messages import as_chat
-from divsearch.core.rollout import Rollout, Status
+from divsearch.core.messages import transcript
+from divsearch.core.rollout import Ending, Rollout, Status
 from divsearch.core.task import Task
 from divsearch.runner.collect import Attempts
 from divsearch.store.rollout_log import StoredGroup
+from divsearch.training.mixture import part_of
 from divsearch.training.plan import Plan
 
 Metrics = dict[str, float | None]
@@ -24,6 +25,7 @@ DISPLAYED = {
     "reward": "reward {:.3f}",
     "diversity": "diversity {:.2f}",
     "entropy": "entropy {:.2f}",
+    "turns": "turns {:.1f}",
     "unparsed": "unparsed {:.0%}",
     "truncated": "truncated {:.0%}",
     "no_signal": "no signal {:.0%}",
@@ -62,16 +64,41 @@ def rollout_metrics(batch: Sequence[Attempts]) -> Metrics:
         "rollouts": len(fresh),
         "tokens": _tokens(fresh),
         **{f"reward/{name}": mean(values) for name, values in by_component.items()},
+        **_episode_metrics([rollout for rollout in rollouts if rollout.ending]),
     }
+
+
+def _episode_metrics(episodes: Sequence[Rollout]) -> Metrics:
+    if not episodes:
+        return {}
+    turns = mean(sum(turn.role == "assistant" for turn in each.turns) for each in episodes)
+    shares = {f"ending/{kind}": mean(each.ending is kind for each in episodes) for kind in Ending}
+    return {"turns": turns, **shares}
+
+
+def by_task(plan: Plan, batch: Sequence[Attempts]) -> Metrics:
+    """`rollout_metrics`, and in a mixture each data set's own, whose components are not pooled."""
+    if len(plan.parts) == 1:
+        return rollout_metrics(batch)
+    metrics = {k: v for k, v in rollout_metrics(batch).items() if not k.startswith("reward/")}
+    for part in plan.parts:
+        if own := [a for a in batch if part_of(plan.parts, a.question.problem) is part]:
+            metrics |= {f"task/{part.name}/{k}": v for k, v in rollout_metrics(own).items()}
+    return metrics
 
 
 def stored_group(task: Task, attempts: Attempts, step: int) -> StoredGroup:
     """Its line in `rollouts.jsonl`. A missing answer has the rewards that the method saw."""
-    problem, turns = attempts.question.problem, as_chat(attempts.question.messages(task))
+    problem = attempts.question.problem
+    opening = (
+        attempts.rollouts[0].opening if task.has_episodes else attempts.question.messages(task)
+    )
 
     def stored(rollout: Rollout) -> dict[str, Any]:
+        text = transcript(rollout.turns) if rollout.ending else rollout.text
         return {
-            "completion": None if rollout.error else rollout.text,
+            "completion": None if rollout.error else text,
+            **({"ending": rollout.ending.value} if rollout.ending else {}),
             "status": rollout.status.value,
             "tokens": rollout.token_count,
             "answers": rollout.answers,
@@ -85,7 +112,7 @@ def stored_group(task: Task, attempts: Attempts, step: int) -> StoredGroup:
     return {
         "step": step,
         "id": problem.id,
-        "prompt": "\n\n".join(f"{turn['role']}: {turn['content']}" for turn in turns),
+        "prompt": transcript(opening),
         "weights": dict(zip(problem.components, problem.weights_D.tolist(), strict=True)),
         "rollouts": list(map(stored, missing_ranked_last(problem, attempts.rollouts))),
     }
@@ -173,6 +200,8 @@ def explain(plan: Plan, history: Sequence[Mapping[str, Any]]) -> tuple[str, str]
     def mean(key: str) -> float:
         return float(np.mean([line.get(key) or 0 for line in history]))
 
+    if (share := mean(f"ending/{Ending.TURNS}")) > 0.5:
+        return f"{share:.0%} of episodes ran out of turns", "Raise task.max_turns."
     if (share := mean("truncated")) > 0.5:
         return (
             f"{share:.0%} of replies were cut off at {plan.sampling.max_tokens} tokens",

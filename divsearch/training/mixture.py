@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
+from pathlib import Path
 
 import numpy as np
 
@@ -10,6 +12,10 @@ from divsearch.core.estimator import Step
 from divsearch.core.problem import Problem
 from divsearch.core.seeds import derive_rng
 from divsearch.core.task import Task
+from divsearch.data.folder import DataFolder
+from divsearch.registry.registry import Registry
+from divsearch.registry.settings import Tree, merge
+from divsearch.store.run_folder import RunConfig
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,41 @@ class Part:
             for problems in (self.train, self.validation)
         )
         return replace(self, train=train, validation=validation)
+
+
+def data_folders(named: Sequence[str | Path], run: RunConfig | None) -> list[DataFolder]:
+    """Those named, else the run's, else the only one prepared."""
+    if not named and run and run.mixed_with:
+        named = [source.data.path for source in run.sources]
+    first = next(iter(named), run.data.existing_path() if run else None)
+    folders = [DataFolder.pick(first).as_used_by(run), *map(DataFolder.open, named[1:])]
+    names = [folder.path.resolve().name for folder in folders]
+    if twice := next((name for name in names if names.count(name) > 1), None):
+        raise UsageError(
+            f"Two of the data folders are named {twice}, and a mixture's figures go by that name.",
+            "Give each folder once, under a name of its own. train.shares sets their shares.",
+        )
+    return folders
+
+
+def read_parts(
+    folders: Sequence[DataFolder],
+    first: Task,
+    asked: Tree,
+    run: RunConfig | None,
+    registry: Registry,
+) -> list[Part]:
+    """`first` is the first folder's task. The `task.*` keys that were `asked` go to all."""
+    stored = [source.task for source in run.mixed_with or ()] if run else []
+    tasks = [first]
+    for folder, own in zip_longest(folders[1:], stored[: len(folders) - 1], fillvalue={}):
+        assert isinstance(folder, DataFolder)
+        own = own if own.get("name") == folder.task_spec["name"] else {}
+        tasks.append(folder.task(registry, merge(own, asked) | {"judge": first.judge}))
+    return [
+        Part(folder.path.resolve().name, task, *folder.training_problems(task))
+        for folder, task in zip(folders, tasks, strict=True)
+    ]
 
 
 def part_of(parts: Sequence[Part], problem: Problem) -> Part:

@@ -41,7 +41,9 @@ class Replay:
             return []
         order = step.rng(question.problem, "replay").permutation(len(stored.replies))
         chat = plan.source.chat
-        (prompt,) = chat.encode_prompts([question.messages(plan.task)], plan.sampling)
+        (prompt,) = chat.encode_prompts(
+            [question.messages(plan.task_of(question.problem))], plan.sampling
+        )
         return [
             Rollout(
                 text=chat.reply_text(prompt, reply.tokens, plan.sampling),

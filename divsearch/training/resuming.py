@@ -69,7 +69,8 @@ def _left_out(arguments: Arguments, run: RunFolder, plan: Plan) -> str | None:
     """The settings that the run has, and that the request alone would not give it."""
     try:
         with muted():
-            alone = make_plan(replace(arguments, data=arguments.data or plan.record.data.path))
+            own = [source.data.path for source in plan.record.sources]
+            alone = make_plan(replace(arguments, data=arguments.data or own))
     except UsageError:
         return "a model, plugins or settings"
     changed = differences(plan.record, alone.record)
@@ -130,7 +131,7 @@ def _without_keys(stored: RunConfig) -> RunConfig:
 
 
 def _candidates(arguments: Arguments) -> list[RunFolder]:
-    task = DataFolder.open(arguments.data).task_spec["name"] if arguments.data else None
+    task = DataFolder.open(arguments.data[0]).task_spec["name"] if arguments.data else None
     # A command that names a method is a whole one run again, so its seed has the usual default.
     seed = (arguments.seed or 0) if arguments.method else arguments.seed
     found = []

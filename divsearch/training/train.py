@@ -30,7 +30,7 @@ from divsearch.training.trackers import tracking
 def train(
     method: str | None = None,
     *,
-    data: str | Path | None = None,
+    data: str | Path | Sequence[str | Path] | None = None,
     model: str | Path | None = None,
     backend: str | None = None,
     loss: str | None = None,
@@ -59,7 +59,7 @@ def train(
         raise UsageError("--resume keeps a run and --overwrite replaces it.", "Pass one of them.")
     arguments = Arguments(
         method=method,
-        data=data,
+        data=[data] if isinstance(data, str | Path) else data or (),
         model=None if model is None else str(model),
         backend=backend,
         loss=loss,
@@ -92,7 +92,7 @@ def train(
                 run.path,
                 overwrite=overwrite,
                 is_ours=holds_record(run.path / CONFIG, RunConfig),
-                inputs=[plan.record.model, plan.record.data.path, recipe],
+                inputs=[plan.record.model, recipe, *(s.data.path for s in plan.record.sources)],
                 fix="Pass --resume to go on with it or --overwrite to replace it",
             )
         if resumed and run.model.exists() and run.config().train["steps"] == plan.train.steps:
@@ -106,7 +106,8 @@ def train(
                 # Only now that the request has passed every check is an earlier run replaced.
                 if not resumed:
                     with run.creating(plan.record, plan.plugin_files) as temporary:
-                        keep_fingerprints(temporary, plan.task, plan.train_problems)
+                        trained = ((p, part.task) for part in plan.parts for p in part.train)
+                        keep_fingerprints(temporary, trained)
                 _watch(trainer, plan, run, start)
     history = run.history()
     _flag_trouble(history, plan)

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from divsearch.config.options import DEFAULT_KS
 from divsearch.core.console import warn
 from divsearch.core.engine import Engine
@@ -20,6 +22,7 @@ from divsearch.store.atomic import building, write_whole
 from divsearch.store.run_folder import RunFolder
 from divsearch.store.snapshots import BEST, WEIGHTS, Snapshots, best_step
 from divsearch.training.metrics import Metrics, mean, rollout_metrics
+from divsearch.training.mixture import Part
 from divsearch.training.plan import Plan, ask
 
 KEPT = ("diversity", "unparsed", "truncated", "failed")
@@ -37,7 +40,8 @@ class Validator:
     @property
     def _is_on(self) -> bool:
         options = self.plan.train
-        return bool(self.plan.validation_problems) and 0 < options.validate_every <= options.steps
+        has_problems = any(part.validation for part in self.plan.parts)
+        return has_problems and 0 < options.validate_every <= options.steps
 
     def before_training(self) -> None:
         if self._is_on and not self.run.first_validation.exists():
@@ -71,12 +75,29 @@ class Validator:
 
 
 def validate(plan: Plan, engine: Engine, step: Step) -> Metrics:
+    """In a mixture, each data set's figures, and their mean by the shares."""
+    found = {p.name: _validate(plan, p, engine, step) for p in plan.parts if p.validation}
+    first, shares = next(iter(found.values())), [plan.shares[name] for name in found]
+    if len(plan.parts) == 1:
+        return {f"validation/{key}": value for key, value in first.items()}
+    metrics: Metrics = {}
+    for key in first:
+        values = [value for own in found.values() if (value := own[key]) is not None]
+        is_whole = len(values) == len(found)
+        metrics[f"validation/{key}"] = (
+            float(np.average(values, weights=shares)) if is_whole else None
+        )
+        metrics |= {f"validation/task/{name}/{key}": own[key] for name, own in found.items()}
+    return metrics
+
+
+def _validate(plan: Plan, part: Part, engine: Engine, step: Step) -> Metrics:
     """Uses the same seeds every time, so that a change is the model's and not the dice's."""
-    problems = first_problems(plan.validation_problems, plan.train.validate_problems)
+    problems = first_problems(part.validation, plan.train.validate_problems)
     questions = [ask(plan.method, plan.source, problem, step) for problem in problems]
     k = plan.train.validate_k
     batch = collect(
-        plan.task,
+        part.task,
         engine,
         questions,
         samples=math.ceil(k / min(question.prompting.answers for question in questions)),
@@ -85,7 +106,7 @@ def validate(plan: Plan, engine: Engine, step: Step) -> Metrics:
     )
     measured = rollout_metrics(batch)
     pools = with_failures(batch, [attempts.pool() for attempts in batch], solved=False)
-    scores = [replace(p, problem=plan.task.for_evaluation(p.problem)).scores_GM for p in pools]
+    scores = [replace(p, problem=part.task.for_evaluation(p.problem)).scores_GM for p in pools]
     figures = {
         "reward": mean(pool.scores_GM.mean() for pool in pools),
         "solved": mean(pool.solved_GM.mean() for pool in pools),
@@ -95,5 +116,4 @@ def validate(plan: Plan, engine: Engine, step: Step) -> Metrics:
     if (measured["failed"] or 0) > MOST_FAILED:
         warn(f"too many rollouts failed for validation to have a score. {first_failure(batch)}.")
         figures = dict.fromkeys(figures)
-    kept = figures | {key: measured[key] for key in KEPT}
-    return {f"validation/{key}": value for key, value in kept.items()}
+    return figures | {key: measured[key] for key in KEPT}

@@ -25,6 +25,7 @@ SPECIAL = {
     "llama3_1": ["<|eot_id|>", "<|start_header_id|>", "<|end_header_id|>"],
 }
 """Each template's special tokens. The first ends a turn."""
+WITHOUT_REASONING = {"smollm2": QWEN[:2]}
 
 
 def templated_tokenizer(name, *more_special):
@@ -32,9 +33,10 @@ def templated_tokenizer(name, *more_special):
     raw = Tokenizer(models.BPE({byte: index for index, byte in enumerate(alphabet)}, []))
     raw.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     raw.decoder = decoders.ByteLevel()
-    raw.add_special_tokens([*SPECIAL[name], "<bos>", "<pad>", *more_special])
+    special = (SPECIAL | WITHOUT_REASONING)[name]
+    raw.add_special_tokens([*special, "<bos>", "<pad>", *more_special])
     tokenizer = PreTrainedTokenizerFast(
-        tokenizer_object=raw, eos_token=SPECIAL[name][0], bos_token="<bos>", pad_token="<pad>"
+        tokenizer_object=raw, eos_token=special[0], bos_token="<bos>", pad_token="<pad>"
     )
     trl = find_spec("trl") or pytest.skip("needs TRL, which carries the templates")
     path = Path(trl.origin).with_name("chat_templates") / f"{name}.jinja"

@@ -109,6 +109,6 @@ def test_a_reply_that_runs_on_after_its_answers_loses_to_one_that_ends():
     question = Question(problem, divsearch.Prompting(answers=2))
     batch = score_attempts(task, [question], [replies], graded=False)
     before = np.array([2.0, 2.0, -2.0, -2.0])
-    (after,) = penalise_running_on(task, batch, [before], 1.0)
+    (after,) = penalise_running_on(lambda _: task, batch, [before], 1.0)
     assert (after - before).tolist() == [0.5, -1.5, 0.5, 0.5]
-    assert penalise_running_on(task, batch, [0 * before], 1.0)[0].tolist() == [0] * 4
+    assert penalise_running_on(lambda _: task, batch, [0 * before], 1.0)[0].tolist() == [0] * 4

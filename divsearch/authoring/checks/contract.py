@@ -31,6 +31,10 @@ class Skipped(Exception):
     """Why a check cannot be made here."""
 
 
+class NotApplicable(Exception):
+    """The check is for other plugins of the kind, and is left out."""
+
+
 @dataclass(frozen=True)
 class Contract:
     kind: type[Plugin]

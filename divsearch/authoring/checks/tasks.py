@@ -1,11 +1,22 @@
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
-from divsearch.authoring.checks.contract import Broken, Contract, Make, Skipped, loaded, require
+from divsearch.authoring.checks import episodes
+from divsearch.authoring.checks.contract import (
+    Broken,
+    Contract,
+    Make,
+    NotApplicable,
+    Skipped,
+    loaded,
+    require,
+)
+from divsearch.core.episode import EpisodeTask
 from divsearch.core.errors import UsageError, describe
 from divsearch.core.messages import as_chat, as_messages
 from divsearch.core.problem import SPLITS, Problem, Prompting
@@ -82,14 +93,28 @@ def _rewards(task: Task, problem: Problem, answer: str) -> list[float]:
 
 def behaviour(task: Task) -> Any:
     problems = _stored(task)
+    if task.has_episodes:
+        return episodes.behaviour(cast(EpisodeTask, task), problems)
     shown = [
         [p.id, p.data, p.gold, _prompt(task, p, 1), _demonstrated(task, p, 1)] for p in problems
     ]
     return [shown, [_rewards(loaded(task), problems[0], answer) for answer in JUNK]]
 
 
+def _of_one_turn(make: Make) -> Task:
+    if (task := make()).has_episodes:
+        raise NotApplicable
+    return task
+
+
+def _of_episodes(check: Callable[[EpisodeTask, Sequence[Problem]], None], make: Make) -> None:
+    if not (task := make()).has_episodes:
+        raise NotApplicable
+    check(task, _stored(task))
+
+
 def prompts(make: Make) -> None:
-    task = make()
+    task = _of_one_turn(make)
     for problem in _stored(task):
         one, three = _prompt(task, problem, 1), _prompt(task, problem, 3)
         require(any(turn["content"].strip() for turn in one), "`prompt` returned no text.")
@@ -101,7 +126,7 @@ def prompts(make: Make) -> None:
 
 
 def replies(make: Make) -> None:
-    task = make()
+    task = _of_one_turn(make)
     for problem in _stored(task):
         for answers in (1, 3):
             for text in ("", *JUNK):
@@ -114,7 +139,7 @@ def replies(make: Make) -> None:
 
 
 def finite_values(make: Make) -> None:
-    task = make()
+    task = _of_one_turn(make)
     problems = _stored(task)
     for problem in problems[:: max(1, len(problems) // 3)]:
         for answer in JUNK:
@@ -123,7 +148,7 @@ def finite_values(make: Make) -> None:
 
 
 def gold_beats_nothing(make: Make) -> None:
-    task, tried = make(), False
+    task, tried = _of_one_turn(make), False
     for problem in _stored(task):
         gold = task.reference_answer(problem)
         shown = (read[0] for read in _demonstrated(task, problem, 1))
@@ -152,5 +177,7 @@ CONTRACT = Contract(
         "replies": replies,
         "finite values": finite_values,
         "gold above an empty reply": gold_beats_nothing,
+        "bad moves": partial(_of_episodes, episodes.bad_moves),
+        "independent episodes": partial(_of_episodes, episodes.independence),
     },
 )

@@ -80,7 +80,8 @@ class LocalStudent:
 
 class LocalTrainer:
     def __init__(self, plan: Plan) -> None:
-        plan.task.load(trust_code=plan.trust_code)
+        for part in plan.parts:
+            part.task.load(trust_code=plan.trust_code)
         if plan.embedder:
             plan.embedder.load(trust_code=plan.trust_code)
         self._plan = plan

@@ -118,9 +118,17 @@ class _Remote:
 
 def with_actors(plan: Plan) -> Plan:
     assert plan.cluster
-    task = _Remote(plan.task, plan, plan.cluster.scorer_gpus)
+    gpus = plan.cluster.scorer_gpus / len(plan.parts)
+
+    def placed(task: Task) -> Task:
+        if not task.has_episodes:
+            return cast(Task, _Remote(task, plan, gpus))
+        task.load(trust_code=plan.trust_code)  # Its environments run here, between the turns.
+        return task
+
+    parts = [replace(part, task=placed(part.task)) for part in plan.parts]
     embedder = plan.embedder and _Remote(plan.embedder, plan, plan.cluster.embedder_gpus)
-    return replace(plan, task=cast(Task, task), embedder=cast(Embedder | None, embedder))
+    return replace(plan, parts=parts, embedder=cast(Embedder | None, embedder))
 
 
 def _place(gpus: float, kind: str) -> Any:

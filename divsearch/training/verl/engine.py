@@ -11,10 +11,12 @@ from ray.exceptions import RayActorError, RayTaskError
 
 from divsearch.core.engine import Engine, OnReply, Request
 from divsearch.core.errors import DivsearchError, UsageError, describe
-from divsearch.core.rollout import Rollout
+from divsearch.core.rollout import NO_ROOM, Rollout
 from divsearch.core.sampling import Sampling
+from divsearch.core.seeds import content_hash
 from divsearch.models.chat import NEVER, Chat
 from divsearch.models.source import ModelSource
+from divsearch.models.token_groups import Continued
 from divsearch.models.vision.prompts import ImagePrompt
 from divsearch.training.verl.processes import root_cause
 from divsearch.training.verl.settings import ROLLOUT
@@ -69,7 +71,7 @@ class ServerEngine(Engine):
     ) -> list[list[Rollout]]:
         messages = [request.messages for request in requests]
         prompts = self._source.chat.encode_prompts(messages, sampling)
-        longest = max(map(len, prompts))
+        longest = max((len(p) for p in prompts if not isinstance(p, Continued)), default=0)
         # The server would shorten the reply, and it would pass for one that met the limit.
         if longest + (sampling.max_tokens or 0) > self._max_length:
             raise UsageError(
@@ -80,7 +82,7 @@ class ServerEngine(Engine):
 
         async def everything() -> list[list[Rollout]]:
             pairs = zip(prompts, requests, strict=True)
-            return await asyncio.gather(*(self._group(p, r.seeds, sampling) for p, r in pairs))
+            return await asyncio.gather(*(self._group(p, r, sampling) for p, r in pairs))
 
         groups = asyncio.run(everything())
         if on_reply:
@@ -89,10 +91,13 @@ class ServerEngine(Engine):
         return groups
 
     async def _group(
-        self, prompt: list[int], seeds: Sequence[int], sampling: Sampling
+        self, prompt: list[int], request: Request, sampling: Sampling
     ) -> list[Rollout]:
+        if len(prompt) + (sampling.max_tokens or 0) > self._max_length:
+            return [NO_ROOM] * len(request.seeds)
         # veRL sends requests with one id to one server, whose prefix cache then has the prompt.
-        route = uuid.uuid4().hex
+        opening = prompt.opening if isinstance(prompt, Continued) else prompt
+        route = content_hash(opening) if request.is_turn else uuid.uuid4().hex
         shown: dict[str, Any] = {"prompt_ids": prompt}
         if isinstance(prompt, ImagePrompt):
             shown = {
@@ -102,7 +107,7 @@ class ServerEngine(Engine):
                 "mm_processor_kwargs": prompt.options,
             }
         return await asyncio.gather(
-            *(self._reply(route, prompt, shown, seed, sampling) for seed in seeds)
+            *(self._reply(route, prompt, shown, seed, sampling) for seed in request.seeds)
         )
 
     async def _reply(

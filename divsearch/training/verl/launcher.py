@@ -28,6 +28,7 @@ from divsearch.registry.settings import Tree
 from divsearch.store.run_folder import RunConfig, RunFolder
 from divsearch.training.loop import Trainer
 from divsearch.training.metrics import Metrics
+from divsearch.training.mixture import Part
 from divsearch.training.plan import Plan
 from divsearch.training.verl.configuration import compose
 from divsearch.training.verl.processes import driver_variables, end_session
@@ -43,8 +44,8 @@ class Job:
     plugin_files: Sequence[PluginFile]
     trust_code: bool
     model_location: str
-    train_problems: Sequence[Problem]
-    validation_problems: Sequence[Problem]
+    problems: Sequence[tuple[str, Sequence[Problem], Sequence[Problem]]]
+    """Each part's name, with its train and validation problems."""
 
     @staticmethod
     def of(plan: Plan) -> "Job":
@@ -54,8 +55,7 @@ class Job:
             [PluginFile(file.path.resolve(), file.source) for file in plan.plugin_files],
             plan.trust_code,
             plan.source.locate(),
-            plan.train_problems,
-            plan.validation_problems,
+            [(part.name, part.train, part.validation) for part in plan.parts],
         )
 
     def plan(self) -> Plan:
@@ -69,8 +69,10 @@ class Job:
             plugin_files=self.plugin_files,
             trust_code=self.trust_code,
             source=ModelSource.open(self.model_location, trust_code=self.trust_code),
-            train_problems=self.train_problems,
-            validation_problems=self.validation_problems,
+            parts=[
+                Part(name, registry.build(Task, source.task, "task"), *splits)
+                for source, (name, *splits) in zip(self.record.sources, self.problems, strict=True)
+            ],
         )
 
 

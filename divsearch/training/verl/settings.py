@@ -17,6 +17,7 @@ REFERENCE_ON_A_CPU = {
     f"{REFERENCE}.fsdp_config.forward_only": False,
     f"{REFERENCE}.optim": {"_target_": "verl.workers.config.FSDPOptimizerConfig", "lr": 0.0},
 }
+ROOM_FOR_EPISODES = 16384
 LOSS_MODES = {"token": "vanilla", "sequence": "gspo"}
 
 
@@ -140,10 +141,11 @@ def default_settings(plan: Plan) -> dict[str, Any]:
     """Where ours differ from veRL's. `verl.*` may change these."""
     assert plan.cluster and plan.sampling.max_tokens
     chat, on_gpus = plan.source.chat, bool(plan.cluster.gpus)
-    messages = [question.messages(plan.task) for question in plan.first_questions()]
-    longest = max(map(len, chat.encode_prompts(messages, plan.sampling)))
+    longest = max(map(len, chat.encode_prompts(plan.first_prompts(), plan.sampling)))
     # An estimator may word a prompt differently at a later step.
     length = longest + longest // 4 + 64 + plan.sampling.max_tokens
+    if any(part.task.has_episodes for part in plan.parts):  # An environment may say any amount.
+        length = max(length + plan.longest_reply, ROOM_FOR_EPISODES)
     length = min(length, chat.context or length)
     return {
         f"{MODEL}.override_config.attn_implementation": _attention(plan),

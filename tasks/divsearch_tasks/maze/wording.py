@@ -99,8 +99,8 @@ def fog_opening(maze: Maze, sight: int, *, terse: bool) -> str:
         return f" steps={maze.max_steps}"
     return (
         f"Walk from S to E through a {maze.size}x{maze.size} maze in fog. E is at row "
-        f"{maze.exit[0]}, column {maze.exit[1]}, counting from 0. On the map @ is you, ? is unseen, "
-        "# a wall, . open floor, G gold, D a diamond, L lava and B a bonus tile.\n"
+        f"{maze.exit[0]}, column {maze.exit[1]}, counting from 0. On the map @ is you, ? is "
+        "unseen, # a wall, . open floor, G gold, D a diamond, L lava and B a bonus tile.\n"
         f"Each turn, reply with up to {sight} moves and nothing else. The moves are UP, DOWN, LEFT "
         "and RIGHT. A move into a wall goes nowhere and still uses a step.\n"
         "You score zero unless you reach E. Each gold and diamond tile that you cross adds to your "

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any, get_type_hints
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 
 from divsearch import ToolCall, UsageError
 from divsearch_tasks.sandbox.box import Sandbox
@@ -101,8 +101,10 @@ class Tool:
                     json_schema_extra={"enum": json.loads(choices[1])} if choices else None,
                 )
                 fields[f"argument_{len(fields)}"] = (types[name], field)
-            return create_model(self.name, __config__=ConfigDict(extra="forbid"), **fields)
-        except (NameError, TypeError, ValueError) as error:
+            model = create_model(self.name, __config__=ConfigDict(extra="forbid"), **fields)
+            model.model_json_schema()
+            return model
+        except (NameError, PydanticUserError, ValueError) as error:
             cause = str(error).partition(". ")[0]
             raise UsageError(
                 f"The arguments of the tool {self.name} cannot be put as JSON ({cause}).", FORM
