@@ -1,4 +1,4 @@
-# SmolLM2-135M-Instruct on the formula task. The settings are Countdown's, but for its shorter replies.
+# SmolLM2-135M-Instruct on the formula task. It follows countdown.yaml, in fewer steps.
 format: 1
 task:
   name: formula
@@ -9,7 +9,7 @@ warmup:
   group_size: 8
   lr: 2.0e-4
 train:
-  steps: 42
+  steps: 32
   batch_size: 8
   group_size: 16
   lr: 2.5e-5

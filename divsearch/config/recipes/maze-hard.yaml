@@ -1,5 +1,5 @@
 # The starter on the 15x15 maze, where most of the work is learning to see the walls.
-# Chosen on validation, for VPO.
+# Chosen on validation, for VPO. group-vpo, whose steps cost less, takes more of them.
 format: 1
 task:
   name: maze-hard
@@ -15,3 +15,7 @@ train:
   group_size: 16
   lr: 1.2e-3
   validate_every: 300
+methods:
+  group-vpo:
+    method: {k: 8}
+    train: {steps: 1200, validate_every: 600}
