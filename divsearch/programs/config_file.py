@@ -75,6 +75,14 @@ class ConfigFile:
     def ignored(self) -> list[str]:
         return list(self._unread)
 
+    def layer(self) -> Tree:
+        """Unlike `as_tree`, it leaves alone any dots in the keys of the evaluator's arguments."""
+        tree: Tree = {}
+        for dotted, value in self.options.items():
+            name, _, key = dotted.partition(".")
+            tree.setdefault(name, {})[key] = value
+        return tree
+
     def _take(self, key: str, kind: Any, default: Any = None) -> Any:
         if key not in self._unread:
             return default

@@ -55,7 +55,7 @@ class Evolution:
         self._start, self._best = self.programs[0], best_of(self.programs.values())
         self._budget = max(plan.evolve.budget, *self.programs)
         self._population = Population(plan.search, _as_candidate(self._start))
-        self._seen = {self._start.program: 0}
+        self._seen = {self._start.program}
         self._counts = Counter(each.status for each in self.programs.values() if each.candidate)
         self._progress = Progress("Evolving", self._budget, self._counts.total())
         self._lock, self._engine = threading.Lock(), HeldEngine()
@@ -171,7 +171,7 @@ class Evolution:
         for number, child in zip(numbers, children, strict=False):
             program = self.programs.get(number) or self._screen(number, reply, child)
             if program.program:
-                self._seen[program.program] = number
+                self._seen.add(program.program)
             if number not in self.programs and program.program:
                 futures.append(self._scorer.submit(program, self._store))
             else:

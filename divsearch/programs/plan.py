@@ -25,7 +25,6 @@ from divsearch.programs.scoring import count_workers, leading_imports
 from divsearch.programs.source import Rules, read_source
 from divsearch.registry.settings import (
     Tree,
-    as_tree,
     build_options,
     check_keys,
     flatten,
@@ -108,7 +107,7 @@ def make_plan(
         )
 
     of_run = {"sampling": subject.config.sampling | {"max_tokens": None}} if subject.config else {}
-    tree = merge(DEFAULTS, of_run, as_tree(config.options), asked)
+    tree = merge(DEFAULTS, of_run, config.layer(), asked)
     scoring = build_options(EvaluatorOptions, section(tree, "evaluator"), "evaluator")
     if "children" not in section(asked, "search"):
         tree["search"]["children"] = max(tree["search"]["children"], count_workers(scoring))
@@ -205,6 +204,7 @@ def _own_modules(evaluator: Path, source: str) -> dict[str, str]:
     """The text of each module beside the evaluator that it imports, directly or not."""
     try:
         waiting = [ast.parse(source)]
+        compile(waiting[0], evaluator, "exec")
     except (SyntaxError, ValueError) as error:
         raise UsageError(
             f"The evaluator {evaluator} is not Python: {error}.",

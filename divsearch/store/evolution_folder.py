@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -112,11 +113,18 @@ class EvolutionFolder:
         return {line.call: line for line in self._read(REPLIES, StoredReply)}
 
     def append(self, line: Program | StoredReply) -> None:
-        with (self.path / (CANDIDATES if isinstance(line, Program) else REPLIES)).open("a") as file:
-            file.write(json.dumps(vars(line), allow_nan=False) + "\n")
+        path = self.path / (CANDIDATES if isinstance(line, Program) else REPLIES)
+        size = path.stat().st_size if path.exists() else 0
+        try:
+            with path.open("a") as file:
+                file.write(json.dumps(vars(line), allow_nan=False) + "\n")
+        except OSError:  # On a full disk, or a later line might be joined to half of this one.
+            with suppress(OSError):
+                os.truncate(path, size)
+            raise
 
     def drop_cut_lines(self) -> None:
-        """Those that a kill or a full disk left unfinished."""
+        """Those that a kill left unfinished."""
         for path in (self.path / CANDIDATES, self.path / REPLIES):
             if path.exists():
                 with path.open("rb") as file:

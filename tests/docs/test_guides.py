@@ -10,8 +10,9 @@ import yaml
 
 from tests.support.fixtures import BRIEF_WARMUP, SMALL_MAZES, json_lines, sets, write_json_lines
 from tests.support.installing import ROOT, install_into
+from tests.support.program_mutator import nudging
 from tests.support.programs import humaneval_row
-from tests.support.servers import judging
+from tests.support.servers import for_samples, judging
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SERVER = "http://localhost:8000/v1"
@@ -60,7 +61,7 @@ def test_every_guide_is_run():
     """The tutorial is run whole, in test_docs.py."""
     nav = yaml.safe_load((ROOT / "mkdocs.yml").read_text(encoding="utf-8"))["nav"]
     guides = next(part["Guides"] for part in nav if "Guides" in part)
-    tested = [*STARTER_GUIDES, *OTHER_GUIDES, "study", "new-engine"]
+    tested = [*STARTER_GUIDES, *OTHER_GUIDES, "study", "new-engine", "evolve"]
     assert sorted(guides) == sorted(f"{name}.md" for name in [*tested, "tutorial"])
     assert all(map(opening_commands, tested))
 
@@ -113,6 +114,15 @@ def test_training(follow, unformatted):
 @pytest.mark.slow
 def test_engines(follow, server):
     assert "best@" in follow("engines", {"preprocess": SMALL_MAZES}, {SERVER: server.url})
+
+
+@pytest.mark.slow
+def test_evolve(follow, server):
+    shutil.copytree(ROOT / "examples", "examples")
+    server.script = for_samples(nudging)
+    assert "reached by candidate" in follow(
+        "evolve", {"evolve": {"evolve.budget": 20}}, {SERVER: server.url}
+    )
 
 
 @pytest.mark.slow

@@ -5,6 +5,14 @@ import re
 
 from tests.support.servers import chat
 
+LINE = "# EVOLVE-BLOCK-START\nx = 0.5\ny = 0.25\n# EVOLVE-BLOCK-END\nfixed = True\n"
+LINE_EVALUATOR = """
+import runpy
+
+def evaluate(path):
+    found = runpy.run_path(path)
+    return {"combined_score": found["x"] + found["y"], "x": found["x"], "y": found["y"]}
+"""
 BLOCK = re.compile(r"EVOLVE-BLOCK-START\n(.*?)# EVOLVE-BLOCK-END", re.DOTALL)
 DECIMAL = re.compile(r"(?<![\w.])-?\d+\.\d+")
 

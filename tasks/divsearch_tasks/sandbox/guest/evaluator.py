@@ -17,7 +17,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 from . import wire
@@ -25,6 +25,8 @@ from .confinement import become, filter_calls, hide_memory, limit
 from .supervisor import fork_on_request, watch_children
 
 MODULE = "evaluation_module"
+IMPORTED_LATE = ("pkgutil",)
+"""By `runpy.run_path`, which would cost every child a few milliseconds."""
 MOST_OUTPUT_BYTES, MOST_FRAMES = 2000, 6
 
 
@@ -40,7 +42,8 @@ def main() -> None:
     filter_calls(job["filter"])
     os.chdir(job["folder"])
     sys.path[0], sys.argv = str(Path(job["file"]).parent), [job["file"]]
-    _preload(job["preload"], Path(sys.path[0]))
+    _preload([*job["preload"], *IMPORTED_LATE], Path(sys.path[0]))
+    code = compile(job["source"], job["file"], "exec")
     kept = {path for folder in job["scratch"] for path in _contents(folder)}
     signals = watch_children()
     gc.freeze()
@@ -55,7 +58,7 @@ def main() -> None:
     for file in (*files, control.detach(), signals):
         os.close(file)
     try:
-        _serve(job, output)
+        _serve(job, code, output)
     finally:
         os._exit(1)
 
@@ -93,7 +96,7 @@ def _clean_up(job: Mapping[str, Any], kept: set[str]) -> None:
         path.rmdir() if path.is_dir() and not path.is_symlink() else path.unlink()
 
 
-def _serve(job: Mapping[str, Any], output: int) -> None:
+def _serve(job: Mapping[str, Any], code: CodeType, output: int) -> None:
     program = Path(job["scratch"][0], job["name"])
     program.write_bytes(wire.receive())
     if generator := sys.modules.get("numpy.random"):  # Or every fork would draw the same numbers.
@@ -104,7 +107,7 @@ def _serve(job: Mapping[str, Any], output: int) -> None:
         function, keywords = marshal.loads(wire.receive())
         try:
             if function is None:
-                said = _load(evaluator, job["file"], job["source"])
+                said = _load(evaluator, code)
             else:
                 said = _plain_result(getattr(evaluator, function)(str(program), **keywords))
         except BaseException as error:
@@ -119,9 +122,9 @@ def _serve(job: Mapping[str, Any], output: int) -> None:
         wire.send(json.dumps(said).encode())
 
 
-def _load(evaluator: ModuleType, file: str, source: str) -> dict[str, Any]:
-    evaluator.__file__, sys.modules[MODULE] = file, evaluator
-    exec(compile(source, file, "exec"), vars(evaluator))
+def _load(evaluator: ModuleType, code: CodeType) -> dict[str, Any]:
+    evaluator.__file__, sys.modules[MODULE] = code.co_filename, evaluator
+    exec(code, vars(evaluator))
     named = (name for name, value in vars(evaluator).items() if callable(value))
     return {"functions": [name for name in named if name.startswith("evaluate")]}
 
