@@ -110,6 +110,11 @@ def test_a_program_may_be_in_another_language():
     assert outcomes("int main() { return 5; }", source=source, suffix=".c") == [5]
 
 
+@pytest.mark.slow
+def test_an_evaluator_may_be_a_coroutine():
+    assert outcomes("score = 2", source=RUNS_IT.replace("def ", "async def ")) == [2]
+
+
 def test_without_bubblewrap_nothing_runs_unasked(monkeypatch):
     monkeypatch.setenv("PATH", "")
     with pytest.raises(UsageError, match=r"bubblewrap is not installed.*--trust-code"):

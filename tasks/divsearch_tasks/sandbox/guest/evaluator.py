@@ -17,7 +17,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import CodeType, CoroutineType, ModuleType
 from typing import Any
 
 from . import wire
@@ -136,6 +136,10 @@ def _trace(error: BaseException) -> str:
 
 
 def _plain_result(result: Any) -> dict[str, Any]:
+    if isinstance(result, CoroutineType):
+        import asyncio
+
+        result = asyncio.run(result)
     metrics, artifacts = getattr(result, "metrics", result), getattr(result, "artifacts", None)
     if not isinstance(metrics, Mapping):
         if not isinstance(score := _plain_metric(metrics), float):
