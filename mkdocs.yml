@@ -23,6 +23,7 @@ nav:
       - engines.md
       - scaling.md
       - code.md
+      - evolve.md
       - judges.md
       - vision.md
       - bridges.md
