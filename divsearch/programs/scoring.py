@@ -184,7 +184,7 @@ class Scorer:
         return score
 
     def _ask(
-        self, talk: Conversation, function: str | None, keywords: Mapping[str, Any], found: _Said
+        self, talk: Conversation, function: str | None, keywords: dict[str, Any], found: _Said
     ) -> _Said:
         try:
             frame = talk.ask(marshal.dumps((function, keywords)), talk.sandbox.deadline())

@@ -12,5 +12,5 @@ from divsearch.search.votes import Majority, WeightedMajority
 
 @hookimpl
 def divsearch_search_strategies() -> list[type[SearchStrategy]]:
-    votes = [AdaptiveMajority, Majority, WeightedMajority]
+    votes: list[type[SearchStrategy]] = [AdaptiveMajority, Majority, WeightedMajority]
     return [Accuracy, Best, Evolve, ExpectedBest, Greedy, Pass, Rerank, *votes]

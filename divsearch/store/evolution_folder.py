@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, get_args
 
 from pydantic import Field, TypeAdapter
 
@@ -17,7 +17,8 @@ from divsearch.store.formats import Record, holds_record, read_record
 from divsearch.store.ownership import TEMPORARIES, Layout
 
 COMBINED = "combined_score"
-STATUSES = ("scored", "error", "duplicate", "rejected", "truncated", "unparsed")
+Status = Literal["scored", "error", "duplicate", "rejected", "truncated", "unparsed"]
+STATUSES: tuple[Status, ...] = get_args(Status)
 RECORD, CANDIDATES, REPLIES = "evolution.json", "candidates.jsonl", "replies.jsonl"
 REPORT = "report.html"
 
@@ -32,7 +33,7 @@ class Program:
     candidate: int
     kind: str
     parents: Sequence[int] = ()
-    status: Literal["scored", "error", "duplicate", "rejected", "truncated", "unparsed"] = "scored"
+    status: Status = "scored"
     reason: str | None = None
     score: float | None = None
     metrics: Metrics = field(default_factory=dict)

@@ -194,6 +194,7 @@ def test_a_start_that_fails_is_shown_before_the_model_is_asked(evolve, project, 
 
 
 def test_another_evolution_is_replaced_only_when_asked_and_other_files_stay(evolve, project):
+    Path("out").mkdir()
     evolve(1)
     Path("out/notes.txt").write_text("mine")
     with pytest.raises(UsageError, match=r"differs in evolve\.seed"):
