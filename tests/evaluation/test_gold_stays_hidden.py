@@ -50,6 +50,8 @@ def on_both(server):
 
 
 def lineage(server, **options):
+    options |= {"search.adapt": 0, "search.fresh": 0.3}  # So that so short a search has parents.
+
     def act(source):
         divsearch.preprocess("livecodebench", source=source, out="data", overwrite=True)
         result = divsearch.evaluate(
