@@ -26,12 +26,22 @@ def train(
     gpus: flags.Gpus = None,
     nodes: flags.Nodes = None,
     ray_address: flags.RayAddress = None,
+    gpu_memory: Annotated[
+        float | None,
+        Option(
+            metavar="GIB", help="Plan memory for GPUs of this size. By default, this machine's."
+        ),
+    ] = None,
     recipe: flags.Recipe = None,
     out: flags.Out = None,
     label: Annotated[str | None, Option(metavar="TEXT", help="The run's name in tables.")] = None,
     resume: Annotated[bool, Option("--resume", help="Go on from the last checkpoint.")] = False,
     dry_run: Annotated[
-        bool, Option("--dry-run", help="Check the request, print its settings and write nothing.")
+        bool,
+        Option(
+            "--dry-run",
+            help="Check the request, print its settings and memory plan, and write nothing.",
+        ),
     ] = False,
     assignments: flags.Set = None,
     plugins: flags.Plugins = None,
@@ -57,6 +67,7 @@ def train(
             gpus=gpus,
             nodes=nodes,
             ray_address=ray_address,
+            gpu_memory=gpu_memory,
             recipe=recipe,
             out=out,
             label=label,

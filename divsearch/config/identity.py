@@ -34,6 +34,7 @@ INCIDENTAL = (
     "engine.threads",
     "eval.",
     "format",
+    "train.gpu_memory",
     "train.gradient_checkpointing",
     "label",
     "train.keep_",

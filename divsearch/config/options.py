@@ -88,6 +88,8 @@ class TrainOptions(Options):
     the device's memory, or 8,192 on veRL's GPUs. It never changes the gradient."""
     gradient_checkpointing: bool = False
     """Compute each layer again in the backward pass, to save memory. On for veRL's GPUs."""
+    gpu_memory: PositiveFloat | None = None
+    """The GiB of each GPU, for the memory plan and the batches. By default the device's own."""
     format_steps: NonNegativeInt = 64
     """The most updates that teach the reply format, if too few replies parse. 0 turns it off."""
     format_lr: PositiveFloat | None = None

@@ -4,19 +4,23 @@ Sizes come from a device's whole memory and not from what is free, so a resumed 
 batches.
 """
 
+import math
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import psutil
 import torch
 
+from divsearch.models.footprint import FULL, Footprint
 from divsearch.models.policy import Policy
 
-USABLE_SHARE = 0.8
+GIB = 2**30
+USABLE_SHARE, USABLE_SHARE_OF_A_GPU = 0.8, 0.9
 WORKING_SHARE = 0.5
 """Of what the weights leave. The rest is for the estimates' error, and for logits."""
+SAMPLING_SHARE_ON_A_GPU = 0.7
+"""A cache's size is known exactly, and a GPU keeps no products or packed weights beside it."""
 FEWEST_TOKENS = 256
 MOST_LEARNED, MOST_SAMPLED, MOST_SAMPLED_ON_A_CPU = 1 << 15, 1 << 20, 1 << 15
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
@@ -33,41 +37,55 @@ def device_bytes(device: torch.device) -> int:
     return total
 
 
+def rounded_bytes(footprint: Footprint, trained: int) -> int:
+    """Autocast's copies of the trained weights."""
+    is_rounded = footprint.value_bytes < FULL
+    return is_rounded * footprint.value_bytes * min(trained, footprint.matrix_weights)
+
+
 @dataclass(frozen=True)
 class Memory:
-    config: Any
+    footprint: Footprint
     device: torch.device
-    value_bytes: int
     working_bytes: int
+    sampling_bytes: int
 
     @staticmethod
-    def of(policy: Policy, trained: int = 0, copies: int = 1) -> "Memory":
-        """Each of `trained` weights also has a gradient, two moments and a copy for products."""
+    def of(
+        policy: Policy, trained: int = 0, copies: int = 1, others: int = 0, total: int | None = None
+    ) -> "Memory":
+        """`others` is the bytes of other models on the device, and `total` stands for its size."""
         placement, parameters = policy.placement, policy.model.parameters()
-        held = copies * sum(p.numel() * p.element_size() for p in parameters) + 14 * trained
-        spare = max(0.0, USABLE_SHARE * device_bytes(placement.device) - held)
-        config = policy.model.config.get_text_config()
-        return Memory(
-            config, placement.device, placement.dtype.itemsize, int(WORKING_SHARE * spare)
-        )
+        held = others + copies * sum(p.numel() * p.element_size() for p in parameters)
+        footprint = Footprint.of(policy.model, placement.dtype.itemsize)
+        total = total or device_bytes(placement.device)
+        return Memory.beside(held, trained, footprint, placement.device, total)
+
+    @staticmethod
+    def beside(
+        held: int, trained: int, footprint: Footprint, device: torch.device, total: int
+    ) -> "Memory":
+        """Each of `trained` weights also has two moments and, except in sampling, a gradient."""
+        is_gpu = device.type == "cuda"
+        usable = (USABLE_SHARE_OF_A_GPU if is_gpu else USABLE_SHARE) * total
+        spare = usable - held - 2 * FULL * trained - rounded_bytes(footprint, trained)
+        working = WORKING_SHARE * max(0.0, spare - FULL * trained)
+        sampling = (SAMPLING_SHARE_ON_A_GPU if is_gpu else WORKING_SHARE) * max(0.0, spare)
+        return Memory(footprint, device, int(working), int(sampling))
 
     def learning_tokens(self, *, checkpointing: bool) -> int:
-        layers, kept = self.config.num_hidden_layers, self._layer_bytes
-        each = layers * 4 * self.config.hidden_size + kept if checkpointing else layers * kept
+        each = self.footprint.text.learning_bytes(checkpointing=checkpointing)
+        each += self.footprint.image_bytes(checkpointing=checkpointing, frozen=False)
         return max(FEWEST_TOKENS, min(MOST_LEARNED, self.working_bytes // each))
 
     def sampling_tokens(self) -> int:
-        config = self.config
-        heads = getattr(config, "num_attention_heads", None) or 1
-        width = getattr(config, "head_dim", None) or config.hidden_size // heads
-        cached = 2 * (getattr(config, "num_key_value_heads", None) or heads) * width
-        each = config.num_hidden_layers * cached * self.value_bytes + self._layer_bytes
         most = MOST_SAMPLED_ON_A_CPU if self.device.type == "cpu" else MOST_SAMPLED
-        return max(FEWEST_TOKENS, min(most, self.working_bytes // each))
+        return max(FEWEST_TOKENS, min(most, self.sampling_bytes // self._sampled_bytes))
+
+    def reply_tokens(self) -> int:
+        """What each reply's logits and recurrent states take out of `sampling_tokens`."""
+        return math.ceil(self.footprint.reply_bytes / self._sampled_bytes)
 
     @property
-    def _layer_bytes(self) -> int:
-        """What one layer keeps of one token for the backward pass. Norms stay in float32."""
-        hidden = self.config.hidden_size
-        inner = getattr(self.config, "intermediate_size", None) or 4 * hidden
-        return 4 * 6 * hidden + self.value_bytes * (8 * hidden + 4 * inner)
+    def _sampled_bytes(self) -> int:
+        return self.footprint.cache_bytes + self.footprint.reading_bytes

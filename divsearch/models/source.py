@@ -131,13 +131,14 @@ class ModelSource(Model):
         return list(map(model_fingerprint, self.locations()))
 
     def size(self) -> int:
-        """The number of weights, from the configuration alone."""
+        return self.skeleton().num_parameters()
+
+    def skeleton(self) -> Any:
+        """The model with no values in its weights, from the configuration alone."""
         location = self.locations()[0]
         with loading_model(location, "--model"), torch.device("meta"):
             config = AutoConfig.from_pretrained(location, trust_remote_code=self.trust_code)
-            return self._kind.from_config(
-                config, trust_remote_code=self.trust_code
-            ).num_parameters()
+            return self._kind.from_config(config, trust_remote_code=self.trust_code)
 
     @property
     def _kind(self) -> Any:

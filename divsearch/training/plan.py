@@ -50,6 +50,7 @@ class Plan(Config):
     train_problems: Sequence[Problem]
     validation_problems: Sequence[Problem]
     backend_reason: str | None = None
+    is_for_another_gpu: bool = False
 
     @staticmethod
     def on(config: Config, **fields: Any) -> "Plan":
@@ -105,7 +106,12 @@ def make_plan(arguments: Arguments, resumed: RunFolder | None = None) -> Plan:
     for problem in problems:
         method.check_problem(problem)
 
-    cluster, reason = _hardware(arguments, stored, config.cluster, engine.device)
+    # A dry run for a named size of GPU needs none here.
+    is_imagined = (
+        arguments.dry_run and config.train.gpu_memory and engine.device in ("auto", "cuda")
+    )
+    device = "cuda" if is_imagined else engine.device
+    cluster, reason = _hardware(arguments, stored, config.cluster, device)
     resolve = partial(resolve_train, config.train, loss, method, cluster=cluster)
     with muted():  # To find mistakes now. The model settles the rate, and which problems fit.
         train = resolve(len(train_problems), size=lambda: 1)
@@ -116,7 +122,7 @@ def make_plan(arguments: Arguments, resumed: RunFolder | None = None) -> Plan:
     from divsearch.models.opening import open_model
     from divsearch.runner.fitting import fit_sampling, leave_out_too_long
 
-    if not cluster:
+    if not cluster and not is_imagined:
         engine.check(model, config.sampling)
     warmup = config.warmup.covering(method.answers_per_rollout)
     source = open_model(model, data, task, warmup, trust_code=arguments.trust_code)
@@ -168,6 +174,7 @@ def make_plan(arguments: Arguments, resumed: RunFolder | None = None) -> Plan:
         train_problems=train_problems,
         validation_problems=validation_problems,
         backend_reason=reason,
+        is_for_another_gpu=bool(is_imagined),
     )
 
 

@@ -40,6 +40,7 @@ def train(
     gpus: int | None = None,
     nodes: int | None = None,
     ray_address: str | None = None,
+    gpu_memory: float | None = None,
     recipe: str | Path | None = None,
     out: str | Path | None = None,
     label: str | None = None,
@@ -52,8 +53,8 @@ def train(
 ) -> dict[str, Any]:
     """Trains a model, and returns the run's `path`, its `config` and its last step's `metrics`.
 
-    The arguments are the command's flags; `options` holds the keys of `--set`. A dry run on veRL
-    also returns veRL's whole configuration, as `verl`.
+    The arguments are the command's flags; `options` holds the keys of `--set`. A dry run also
+    returns its `memory` plan, and on veRL that library's whole configuration, as `verl`.
     """
     if resume and overwrite:
         raise UsageError("--resume keeps a run and --overwrite replaces it.", "Pass one of them.")
@@ -66,7 +67,7 @@ def train(
         seed=seed,
         label=label,
         flags={
-            "train": given(steps=steps, epochs=epochs),
+            "train": given(steps=steps, epochs=epochs, gpu_memory=gpu_memory),
             "cluster": given(gpus=gpus, nodes=nodes, ray_address=ray_address),
         },
         recipe=Recipe.load(recipe),
@@ -77,9 +78,13 @@ def train(
     )
     resumed = plan_resumption(arguments, Path(out) if out else None) if resume else None
     run, plan = resumed or _new_run(arguments, out, resume=resume)
+    # It imports torch, which the plan's own refusals need not wait for.
+    from divsearch.training.memory.planning import check_memory, show_memory
+
     _announce(plan, run, arguments)
     summary: dict[str, Any] = {"path": str(run.path), "config": plan.record.model_dump()}
     if dry_run:
+        summary["memory"] = show_memory(plan)
         if plan.cluster:
             from divsearch.training.verl.launcher import resolved_configuration
 
@@ -100,6 +105,7 @@ def train(
                 run.write_config(run.config().model_copy(update={"label": label}))
             say(f"{run.path} has already taken its {plan.train.steps} steps.")
         else:
+            check_memory(plan)
             start = steps_taken(run, plan) if resumed else 0
             job = content_hash(str(run.path.resolve()))[:16]
             with judging_job(job, restart=not resumed), _trainer(plan) as trainer:

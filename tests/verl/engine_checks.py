@@ -16,11 +16,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from verl.utils.import_utils import is_trl_available
 
 from divsearch.core.rollout import Rollout
+from divsearch.core.sampling import Sampling
+from divsearch.models.source import ModelSource
 from divsearch.training.verl import worker
 from divsearch.training.verl.micro_batches import by_length, split_to
 from divsearch.training.verl.processes import SOCKET_BASE
 from tests.support.tiny_models import save_tiny_model, stock_log_probs, tiny_model
-from tests.verl.one_rank import batch_of, engine_on_one_rank
+from tests.support.vision import ARCHITECTURES, noise, save_tiny_vlm, showing
+from tests.verl.one_rank import batch_of, engine_on_one_rank, replies_loss
 
 TEMPERATURE = 0.7
 LENGTHS = [(40, 20), (3, 2), (38, 9), (4, 1), (5, 6), (30, 1)]
@@ -41,12 +44,6 @@ def rollouts(lengths=LENGTHS):
         )
         for prompt, reply in lengths
     ]
-
-
-def replies_loss(model_output, data, dp_group):
-    from verl.workers.utils.padding import no_padding_2_padding
-
-    return sum(no_padding_2_padding(each, data).sum() for each in model_output.values()), {}
 
 
 @pytest.mark.parametrize(
@@ -81,6 +78,29 @@ def test_values_and_gradients_are_the_stock_models(monkeypatch, architecture, ch
         (log_probs_T + entropy_T).sum().backward()
     expected = {name: parameter.grad for name, parameter in model.named_parameters()}
     torch.testing.assert_close(gradients, expected, atol=2e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_rows_with_images_and_adapters_need_no_mask(architecture):
+    source = ModelSource.open(save_tiny_vlm("vlm", architecture))
+    chats = (showing(noise(24, 16), noise(16, 16), "Why is that?"), showing(noise(16, 8), "Who?"))
+    some = [
+        Rollout(text="", prompt=source.encode(chat, Sampling()), tokens=tokens)
+        for chat in chats
+        for tokens in ((65, 66, 67, 68), (70,))
+    ]
+    rows, batch = batch_of(some, 1000, 1.0, vision=source.chat.vision)
+    found = []
+    for adapted in (False, True):
+        engine = engine_on_one_rank("vlm", adapted=adapted, lora_rank=2)
+        for _ in range(1 + adapted):
+            output = engine.forward_backward_batch(batch, None, forward_only=True)["model_output"]
+        found.append(rows.of_replies(output["log_probs"]).values())
+    torch.testing.assert_close(*found)
+    with engine.train_mode():
+        engine.forward_backward_batch(batch, replies_loss)
+        gradients = [p.grad.full_tensor() for p in engine.module.parameters() if p.grad is not None]
+    assert any(gradient.any() for gradient in gradients)
 
 
 class Watch(TorchDispatchMode):

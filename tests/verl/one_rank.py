@@ -4,12 +4,13 @@ import torch
 from verl.trainer.config import CheckpointConfig
 from verl.workers.config import FSDPEngineConfig, FSDPOptimizerConfig, HFModelConfig
 from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithLMHead
+from verl.workers.utils.padding import no_padding_2_padding
 
 from divsearch.training.verl import worker
 from divsearch.training.verl.batches import Rows
 
 
-def engine_on_one_rank(folder, *, adapted=True, use_remove_padding=False):
+def engine_on_one_rank(folder, *, adapted=True, use_remove_padding=False, lora_rank=0):
     if not torch.distributed.is_initialized():
         store = torch.distributed.HashStore()
         torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
@@ -18,6 +19,7 @@ def engine_on_one_rank(folder, *, adapted=True, use_remove_padding=False):
     model = HFModelConfig(
         path=str(folder),
         use_remove_padding=use_remove_padding,
+        lora_rank=lora_rank,
         override_config={"attn_implementation": "sdpa"},
     )
     fsdp = FSDPEngineConfig(
@@ -33,11 +35,15 @@ def engine_on_one_rank(folder, *, adapted=True, use_remove_padding=False):
     return engine
 
 
-def batch_of(rollouts, limit, temperature, use_remove_padding=False):
-    rows = Rows([rollouts], 1, balance=False)
+def batch_of(rollouts, limit, temperature, *, entropy=True, use_remove_padding=False, vision=None):
+    rows = Rows([rollouts], 1, balance=False, vision=vision)
     return rows, rows.batch(
         temperature=temperature,
         max_token_len_per_gpu=limit,
-        calculate_entropy=True,
+        calculate_entropy=entropy,
         use_remove_padding=use_remove_padding,
     )
+
+
+def replies_loss(model_output, data, dp_group):
+    return sum(no_padding_2_padding(each, data).sum() for each in model_output.values()), {}

@@ -50,7 +50,7 @@ finally:
 def test_our_changes_to_verls_engine():
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--basetemp=checks"]
     said = Program([*command, HERE / "engine_checks.py"], GLOO_SOCKET_IFNAME="lo", **ON_A_CPU)
-    assert "10 passed" in said.finish()
+    assert "14 passed" in said.finish()
 
 
 def test_an_actor_takes_no_gpu_that_the_ranks_need_and_nothing_waits_for_ever():

@@ -1,5 +1,6 @@
 # The MUPO paper's ablations: its main run, on 5,000 problems. They compare losses, so the clips
 # and the filter are those of --loss, and not those of the paper's released 7B script.
+# It fits eight 80 GB A100s, as the main run does.
 format: 1
 model: Qwen/Qwen2.5-VL-7B-Instruct
 task:

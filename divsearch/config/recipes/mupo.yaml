@@ -1,4 +1,5 @@
-# The MUPO paper's main run. It trained on eight A100s: add --gpus 8.
+# The MUPO paper's main run. It trained on eight A100s, and fits eight 80 GB A100s: add --gpus 8.
+# For MUPO, give the embedder one of them: --gpus 7 --set cluster.embedder_gpus=1.
 format: 1
 model: Qwen/Qwen2.5-VL-7B-Instruct
 # The paper states no clips. Its released 7B script has this loss's: 0.2 and 0.28, no KL, and a

@@ -1,4 +1,5 @@
-# The VPO paper's UltraFeedback run. The paper trained on four H100s: add --gpus 4.
+# The VPO paper's UltraFeedback run. The paper trained on four H100s.
+# The reward model needs one of them: add --gpus 3 --set cluster.scorer_gpus=1.
 # It scores with five of ArmoRM's dimensions. Which five, the policy model, the batch, the epochs
 # and the lengths are not known: those here are ours, the last four taken from its MuSiQue run.
 format: 1

@@ -149,7 +149,7 @@ def _warm_up(folder: Path, chat: Chat, card: StarterCard, curriculum: Curriculum
     # depend on the hardware.
     with cpu_threads(1), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(derive_seed(curriculum.options.seed, "starter"))
-        model = _untrained_model(chat, card, curriculum.options)
+        model = untrained_model(chat, card, curriculum.options)
         policy = Policy.of(model, Placement(torch.device("cpu"), torch.float32))
         words = chat.tokenizer.get_added_vocab()
         with shared_pieces(model, words, curriculum.options.near_numbers):
@@ -159,7 +159,7 @@ def _warm_up(folder: Path, chat: Chat, card: StarterCard, curriculum: Curriculum
     saved.unlink(missing_ok=True)
 
 
-def _untrained_model(chat: Chat, card: StarterCard, options: WarmupOptions) -> Any:
+def untrained_model(chat: Chat, card: StarterCard, options: WarmupOptions) -> Any:
     config = LlamaConfig(
         vocab_size=len(chat.tokenizer),
         hidden_size=options.width,

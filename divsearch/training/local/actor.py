@@ -17,6 +17,8 @@ from divsearch.models.shared_prompt.activations import ActivationCache
 from divsearch.models.source import save_model
 from divsearch.models.token_groups import TokenGroup
 from divsearch.models.vision.families import freeze_tower
+from divsearch.training.memory.scorers import scorer_models
+from divsearch.training.memory.workload import planned_bytes
 from divsearch.training.plan import Plan
 
 
@@ -37,7 +39,9 @@ class Actor:
         named = self.policy.model.named_parameters()
         self.parameters: dict[str, Tensor] = {n: p for n, p in named if p.requires_grad}
         trained = sum(parameter.numel() for parameter in self.parameters.values())
-        self.memory = Memory.of(self.policy, trained, copies=2 if self._frozen else 1)
+        others = sum(each.bytes_on(placement.device) for each in scorer_models(plan))
+        total = planned_bytes(plan, placement.device)
+        self.memory = Memory.of(self.policy, trained, 2 if self._frozen else 1, others, total)
         # Prompts with other images have the same tokens, and checkpointing is for short memory.
         can_record = placement.is_plain_cpu and self.policy.shares_prompt and not self._chat.vision
         can_record &= not options.gradient_checkpointing
