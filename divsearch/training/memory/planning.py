@@ -90,8 +90,8 @@ def _table(work: Workload, used: Usage) -> str:
             f"and replies of up to {work.reply_tokens:,}:",
             f"  {'':12}{'sampling':>9}{'learning':>10}",
             *rows,
-            f"It samples {used.replies_at_once:,} such replies at once, and learns from "
-            f"{used.micro_batch_tokens:,} tokens at once.",
+            f"Replies sampled at once: {used.replies_at_once:,}. Tokens in a micro-batch: "
+            f"{used.micro_batch_tokens:,}.",
         ]
     )
 
@@ -189,7 +189,8 @@ def _more_gpus(work: Workload, is_enough: Callable[[Workload], bool]) -> Iterato
     for count in GPU_COUNTS if work.is_on_gpu else ():
         gpus, nodes = min(count, GPUS_ON_A_NODE), -(-count // GPUS_ON_A_NODE)
         if is_enough(replace(start, cluster=ClusterOptions(gpus=gpus, nodes=nodes))):
-            yield f"--gpus {gpus}" + f" --nodes {nodes}" * (nodes > 1)
+            backend = "" if work.cluster else "--backend verl "
+            yield f"{backend}--gpus {gpus}" + f" --nodes {nodes}" * (nodes > 1)
 
 
 def _with_train(work: Workload, settings: dict[str, Any]) -> Workload:
