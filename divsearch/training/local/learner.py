@@ -1,10 +1,10 @@
 """From rollouts and their advantages to new weights: the clipped losses, and the update."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from itertools import chain, compress, islice
+from itertools import chain, compress, groupby, islice
 
 import numpy as np
 import torch
@@ -67,6 +67,13 @@ def token_weights(lengths_N: Ints, average: LossAverage) -> Floats:
     return 1 / (len(lengths_N) * lengths_N)
 
 
+def _token_groups(rollouts: Iterable[Rollout]) -> Iterator[TokenGroup]:
+    """An environment may open its episodes in several ways."""
+    for _, run in groupby(rollouts, key=lambda rollout: rollout.opening):
+        own = list(run)
+        yield TokenGroup(own[0].prompt, [r.tokens or () for r in own], [r.mask_T for r in own])
+
+
 @dataclass
 class _MicroBatch:
     """Its tensors have a value for each sampled token."""
@@ -83,13 +90,6 @@ class _MicroBatch:
     @property
     def lengths(self) -> list[int]:
         return [rollout.token_count or 0 for rollout in self.rollouts]
-
-    def sampled(self, values_T: Tensor) -> Tensor:
-        """From a value for each token after the prompts."""
-        if all(rollout.sampled_T is None for rollout in self.rollouts):
-            return values_T
-        mask_T = np.concatenate([rollout.mask_T for rollout in self.rollouts])
-        return values_T[torch.as_tensor(mask_T, device=values_T.device)]
 
 
 class Learner:
@@ -129,8 +129,8 @@ class Learner:
         # The first update is made by the very policy that sampled, so it needs no extra pass.
         with torch.no_grad():
             for micro in chain(*cut[1:]):
-                log_probs_T = self._actor.policy.log_probs(micro.groups, self._temperature)
-                micro.starting_log_probs_T = micro.sampled(log_probs_T)
+                policy = self._actor.policy
+                micro.starting_log_probs_T = policy.log_probs(micro.groups, self._temperature)
         return list(map(self._update, cut))
 
     def _cut(self, update: Update) -> list[_MicroBatch]:
@@ -156,8 +156,7 @@ class Learner:
         )
         columns = torch.tensor(per_token, dtype=torch.float32, device=policy.placement.device)
 
-        siblings = (list(filter(is_needed, group)) for group in update)
-        groups = [TokenGroup(g[0].prompt, [r.tokens or () for r in g]) for g in siblings if g]
+        groups = [each for group in update for each in _token_groups(filter(is_needed, group))]
         activations = self._actor.activations
         enough = None if activations and activations.holds(groups) else self._enough
         pieces = list(
@@ -203,7 +202,7 @@ class Learner:
         log_probs_T, entropy_T = self._actor.policy.assess(
             micro.groups, self._temperature, entropy=options.entropy_bonus > 0
         )
-        log_probs_T, starting_T = micro.sampled(log_probs_T), micro.starting_log_probs_T
+        starting_T = micro.starting_log_probs_T
         starting_T = log_probs_T.detach() if starting_T is None else starting_T
         old_T = torch.where(micro.replayed_T > 0, micro.sampled_log_probs_T, starting_T)
         loss_T, clipped_T = policy_loss(
@@ -211,9 +210,9 @@ class Learner:
         )
         kl_T = torch.zeros_like(loss_T)
         if reference_T is not None:
-            kl_T = kl_estimate(log_probs_T, micro.sampled(reference_T))
+            kl_T = kl_estimate(log_probs_T, reference_T)
         if entropy_T is not None:
-            loss_T = loss_T - options.entropy_bonus * micro.sampled(entropy_T)
+            loss_T = loss_T - options.entropy_bonus * entropy_T
         loss = ((loss_T + options.kl * kl_T) * micro.weights_T).sum()
         return loss, {
             "loss": loss.item(),
