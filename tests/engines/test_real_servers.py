@@ -153,6 +153,8 @@ def test_a_reply_follows_its_seed_and_its_limit(either):
     assert first.text == again.text != other.text == sample(either, [0], max_tokens=20)[0].text
     assert (len(first.text), first.token_count, first.truncated) == (20, 20, True)
     assert sample(either, [1], temperature=0, max_tokens=9)[0].text == LETTERS[0] * 9
+    (looping,) = sample(either, [1], temperature=0, max_tokens=99)  # Ollama breaks a loop off.
+    assert looping.truncated and set(looping.text) == {LETTERS[0]}
 
 
 def test_extra_fields_overrule_ours(either):

@@ -10,7 +10,9 @@ from unittest.mock import Mock
 import pytest
 
 import divsearch
+from divsearch.config.options import ClusterOptions
 from divsearch.engines.vllm.engine import Adapter, VllmEngine
+from divsearch.training.verl.processes import worker_variables
 
 
 def write_adapter(**changes):
@@ -99,6 +101,7 @@ def test_vllm_asks_only_for_what_a_reward_model_has_left(start):
 def test_vllm_starts_without_the_sampler_that_needs_a_compiler(start):
     assert start(0)["VLLM_USE_FLASHINFER_SAMPLER"] == "0"
     assert "VLLM_USE_FLASHINFER_SAMPLER" not in os.environ
+    assert worker_variables(ClusterOptions(gpus=1))["VLLM_USE_FLASHINFER_SAMPLER"] == "0"
 
 
 def test_an_adapter_takes_the_smallest_slot_that_holds_it():

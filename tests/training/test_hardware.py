@@ -8,7 +8,9 @@ import pytest
 
 from divsearch.config.options import ClusterOptions
 from divsearch.core import environment as extras
+from divsearch.doctor.examination import examine
 from divsearch.models.devices import Placement
+from divsearch.registry.registry import Registry
 from divsearch.training.hardware import choose_backend, size_cluster
 
 SUPPORTED = {"verl": "0.9.1", "vllm": "0.24.0"}
@@ -42,6 +44,7 @@ def test_auto_takes_verl_only_when_everything_is_there(machine, has, backend, re
 
 def test_the_cpu_can_be_chosen_beside_a_gpu_that_torch_cannot_use(machine):
     machine(gpus=1, old_driver=True)
+    assert any("cannot start CUDA" in finding.found for finding in examine(Registry()))
     assert Placement.choose("cpu").device.type == "cpu"
 
 

@@ -2,9 +2,11 @@
 
 import json
 import shlex
+import sys
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -176,7 +178,8 @@ def test_a_reward_model_counts_where_it_lies(cli, monkeypatch):
     )
 
     monkeypatch.setattr("divsearch.core.environment.Extra.require", lambda *_: None)
-    monkeypatch.setattr("divsearch.training.verl.launcher.resolved_configuration", lambda _: {})
+    launcher = SimpleNamespace(resolved_configuration=lambda _: {})
+    monkeypatch.setitem(sys.modules, "divsearch.training.verl.launcher", launcher)
     flags = ("train", "--model", request["model"], "--gpus=3", "--dry-run")
     assert "7.6B weights, will run on the CPU" in cli(*flags).stderr
     assert "on the CPU while" not in cli(*flags, "--set=cluster.scorer_gpus=1").stderr

@@ -26,8 +26,8 @@ class ScorerModel:
     weights: int
 
     def bytes_on(self, device: torch.device) -> int:
-        own = torch.device(self.device or device.type)
-        is_there = (own.type, own.index or 0) == (device.type, device.index or 0)
+        kind, _, index = (self.device or device.type).partition(":")
+        is_there = (kind, index or "0") == (device.type, str(device.index or 0))
         return is_there * self.weights * (2 if device.type == "cuda" else 4)
 
 
@@ -62,7 +62,7 @@ def _size(name: str, may_download: bool) -> int:
         )
         with torch.device("meta"):
             return AutoModel.from_config(config, trust_remote_code=False).num_parameters()
-    except (OSError, ValueError):
+    except Exception:
         return 0
 
 
