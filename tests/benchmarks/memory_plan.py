@@ -68,8 +68,8 @@ CASES = {
     "bfloat16": Case("deep", 384, 8, {"engine.precision": "bfloat16"}),
     "verl-weights": Case("wide", 48, 16, CHECKPOINTING | {"train.micro_batch_tokens": 512}),
     "verl-activations": Case("deep", 448, 64, CHECKPOINTING | {"train.micro_batch_tokens": 4096}),
-    "gpu": Case("Qwen3-1.7B", 1024, 64, LORA, prompts=4),
-    "gpu-all-weights": Case("SmolLM2-135M", 1024, 128, prompts=8),
+    "gpu-lora": Case("SmolLM2-135M", 2048, 64, LORA | CHECKPOINTING, prompts=8),
+    "gpu-weights": Case("SmolLM2-135M", 1024, 128, prompts=8),
 }
 
 

@@ -50,7 +50,7 @@ def parts(has_gpu):
     tests = sorted(ROOT.glob("tests/*/test_*.py"))
     by_device = [str(t.relative_to(ROOT)) for t in tests if "ACCELERATORS" in t.read_text("utf-8")]
     chosen = ("-k", "cuda", "-m", "not download") if has_gpu else ("-k", "cpu")
-    cases = ("gpu", "gpu-all-weights") if has_gpu else ("weights",)
+    cases = ("gpu-weights", "gpu-lora") if has_gpu else ("weights",)
     where = "GPU" if has_gpu else "CPU"
     query = "--query-gpu=name,driver_version,memory.total,memory.used"
     rows = [name for name in ROWS if name.startswith("gpu-")]
