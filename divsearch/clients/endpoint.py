@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import re
+import ssl
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -23,6 +25,8 @@ Body = Mapping[str, Any]
 ReplyT = TypeVar("ReplyT", bound=BaseModel)
 
 MODELS_SHOWN = 8
+
+LOOPBACK = re.compile(r"http://(?:localhost|127\.0\.0\.1|\[::1\])(?:[:/]|$)")
 
 T = TypeVar("T")
 
@@ -102,6 +106,11 @@ class Session:
             await asyncio.wait(workers)
 
 
+def _loopback_client() -> Any:
+    """It trusts no certificate. Reading them takes longer than a request, and none is needed."""
+    return openai.DefaultAsyncHttpxClient(verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
+
+
 class _Model(BaseModel):
     id: str
     root: Any = None
@@ -178,6 +187,7 @@ class Endpoint:
                 base_url=url,
                 api_key=key or "unused",
                 max_retries=options.retries,
+                http_client=_loopback_client() if LOOPBACK.match(url) else None,
             ) as client:
                 return await work(Session(client, options, key, extra_body))
 

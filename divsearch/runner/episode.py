@@ -134,7 +134,7 @@ def checked_answer(said: Said) -> tuple[Message, ...]:
         isinstance(said, Sequence)
         and len(said) > 0
         and all(isinstance(each, Message) and each.role in ("user", "tool") for each in said)
-        and not images_in(said)
+        and not images_in(as_messages(said))
     )
     if not is_valid:
         raise UsageError(

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import zip_longest
+from itertools import chain, repeat
 from pathlib import Path
 
 import numpy as np
@@ -60,8 +60,7 @@ def read_parts(
     """`first` is the first folder's task. The `task.*` keys that were `asked` go to all."""
     stored = [source.task for source in run.mixed_with or ()] if run else []
     tasks = [first]
-    for folder, own in zip_longest(folders[1:], stored[: len(folders) - 1], fillvalue={}):
-        assert isinstance(folder, DataFolder)
+    for folder, own in zip(folders[1:], chain(stored, repeat({})), strict=False):
         own = own if own.get("name") == folder.task_spec["name"] else {}
         tasks.append(folder.task(registry, merge(own, asked) | {"judge": first.judge}))
     return [

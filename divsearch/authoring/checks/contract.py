@@ -17,7 +17,7 @@ from divsearch.core.task import Task
 Make = Callable[[], Any]
 """Builds the plugin afresh."""
 
-Loadable = TypeVar("Loadable", Task, Embedder)
+Loadable = TypeVar("Loadable", bound=Task | Embedder)
 
 CASES = ("random rewards", "equal rewards", "no parsed answer", "rewards of 0 and 1")
 COMPONENTS = (2, 1, 3, 4)

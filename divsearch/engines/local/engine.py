@@ -82,9 +82,13 @@ class LocalEngine(Engine):
     ) -> Self:
         """In place of `load`, samples from a model that a trainer holds."""
         from divsearch.engines.local.sampler import Sampler
+        from divsearch.models.memory import Memory
 
         tokens = self.batch_tokens or fitting_tokens
-        self._sampler = Sampler(policy, source.chat, tokens, self.cuda_graphs, activations)
+        extra = 0 if self.batch_tokens else Memory.of(policy).reply_tokens()
+        self._sampler = Sampler(
+            policy, source.chat, tokens, self.cuda_graphs, activations, reply_tokens=extra
+        )
         return self
 
     def generate(

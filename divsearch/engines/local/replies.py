@@ -58,7 +58,7 @@ class Replies:
         self._lengths_R[open_N] = self._written
         goes_N = (tokens_N[:, None] != np.array(self._chat.stop_ids)).all(axis=1)
         if self._sampling.stop:
-            goes_N &= [not self._has_stop_string(reply) for reply in open_N]
+            goes_N &= [not self._has_stop_string(reply) for reply in open_N.tolist()]
         if self._written == self._max_tokens:
             self._is_cut_R[open_N], goes_N = goes_N, np.zeros_like(goes_N)
         self.open_N = open_N[goes_N]

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain, count
 
 import torch
@@ -38,7 +39,13 @@ class Sampler:
     activations: ActivationCache | None = None
     capture: Callable[[Step], Step] | None = None
     """Makes a step's graph. By default CUDA's way, on a CUDA device."""
+    reply_tokens: int = 0
+    """What each reply's logits and recurrent states take out of `batch_tokens`."""
     _pasts: Pasts = field(default_factory=dict)
+
+    @cached_property
+    def _memory(self) -> Memory:
+        return Memory.of(self.policy)
 
     def generate(
         self,
@@ -81,8 +88,8 @@ class Sampler:
             for prompt, own in zip(prompts, seeds, strict=True)
         ]
         fitting = [job for job in chain(*asked) if len(job.prompt) <= room]
-        waiting = Waiting(fitting, max_tokens, shared=self.policy.shares_prompt)
-        budget = self.batch_tokens or Memory.of(self.policy).sampling_tokens()
+        waiting = Waiting(fitting, max_tokens + self.reply_tokens, shared=self.policy.shares_prompt)
+        budget = self.batch_tokens or self._memory.sampling_tokens()
         done: dict[int, Rollout] = {}
 
         def finish(job: Job, rollout: Rollout) -> None:
@@ -103,7 +110,7 @@ class Sampler:
     @contextmanager
     def _decoding(self) -> Iterator[None]:
         placement, packed = self.policy.placement, self.policy.packed
-        fits = packed and 0 < packed.bytes <= Memory.of(self.policy).working_bytes // 2
+        fits = packed and 0 < packed.bytes <= self._memory.working_bytes // 2
         with (
             # Inference mode is quicker, but autocast may not keep its copies of the weights in it.
             torch.inference_mode() if placement.is_plain_cpu else torch.no_grad(),
@@ -145,7 +152,8 @@ class _Call:
         is_cuda = sampler.policy.placement.device.type == "cuda"
         capture = sampler.capture or (cuda_graph if sampler.graphs and is_cuda else None)
         while (live := [each for each in live if len(each.replies.open_N)]) or waiting:
-            free = budget - sum(each.cohort.cache.reserved_tokens for each in live)
+            caches = [each.cohort.cache for each in live]
+            free = budget - sum(c.reserved_tokens + c.slots * sampler.reply_tokens for c in caches)
             if 2 * free >= budget and (batch := waiting.take(free, must=not live)):
                 live.append(self._begin(batch))
                 if capture:

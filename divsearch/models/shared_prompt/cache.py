@@ -72,7 +72,7 @@ class Cache:
         return _Filling(self)
 
     def past(self, reply: int, prompt_places: Ints, places: Sequence[int]) -> Past:
-        (slot,), owner = np.flatnonzero(self.replies_R == reply), int(self.owners_R[reply])
+        slot, owner = int((self.replies_R == reply).argmax()), int(self.owners_R[reply])
         if owner not in self._prompt_pasts:
             self._prompt_pasts[owner] = _taken(self._prompts, owner, self.lengths_P[owner])
         length = int(self.lengths_R[slot])

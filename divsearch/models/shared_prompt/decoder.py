@@ -67,7 +67,8 @@ class Cohort:
             if not any(so_far):
                 return logits
         self._names_R = np.arange(len(so_far))
-        unread = [own[length:] for own, length in zip(so_far, self.cache.lengths_R, strict=True)]
+        read = self.cache.lengths_R.tolist()
+        unread = [own[length:] for own, length in zip(so_far, read, strict=True)]
         # Cut from the end, so that the last pass has the last token of each.
         for end in reversed(range(0, max(map(len, unread)), MOST_FED)):
             pieces = [own[::-1][end : end + MOST_FED][::-1] for own in unread]

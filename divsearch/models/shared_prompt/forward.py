@@ -46,8 +46,10 @@ class _Branches:
         )
 
     def attend(self, how: Attention, *states: Tensor) -> Tensor:
-        parts = filter(None, (self._prompts, self._replies))
-        return torch.cat([part.attend(how, *states) for part in parts])
+        of_prompts = self._prompts.attend(how, *states)
+        if not self._replies:
+            return of_prompts
+        return torch.cat([of_prompts, self._replies.attend(how, *states)])
 
     def recur(self, layer: Any, *states: Tensor) -> Tensor:
         of_prompts, left = scan(layer, self._prompts.rows, None, *states)

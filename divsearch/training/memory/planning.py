@@ -157,7 +157,9 @@ def _changes(work: Workload) -> Iterator[tuple[str, Change]]:
         return f"verl.{key}={shown}", lambda w: replace(w, verl={**w.verl, key: value})
 
     def shorter(tokens: int) -> tuple[str, Change]:
-        return f"sampling.max_tokens={tokens}", lambda w: replace(w, reply_tokens=tokens)
+        key = "task.max_episode_tokens" if work.has_episodes else "sampling.max_tokens"
+        written = tokens // 2 if work.has_episodes else tokens
+        return f"{key}={written}", lambda w: replace(w, reply_tokens=tokens)
 
     def moved(section: str) -> tuple[str, Change]:
         def move(w: Workload) -> Workload:

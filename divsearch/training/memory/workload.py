@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from divsearch.config.options import ClusterOptions, ResolvedTrainOptions
+from divsearch.core.messages import images_in
 from divsearch.models.devices import Placement
 from divsearch.models.footprint import Footprint
 from divsearch.models.memory import GIB, device_bytes
@@ -59,6 +60,8 @@ class Workload:
     prompt_tokens: int
     """Of the longest prompt."""
     reply_tokens: int
+    has_episodes: bool = False
+    """A reply is then a whole episode."""
     batch_tokens: int | None = None
     shares_prompt: bool = True
     scorers: Sequence[ScorerModel] = ()
@@ -79,7 +82,8 @@ class Workload:
             total=planned_bytes(plan, placement.device),
             train=plan.train,
             prompt_tokens=_longest_prompt(plan),
-            reply_tokens=plan.sampling.max_tokens or 0,
+            reply_tokens=plan.longest_reply,
+            has_episodes=any(part.task.has_episodes for part in plan.parts),
             batch_tokens=plan.engine.batch_tokens,
             shares_prompt=plan.engine.share_prompt,
             scorers=scorer_models(plan),
@@ -133,7 +137,7 @@ def _skeleton(plan: Plan) -> Any:
 
 
 def _longest_prompt(plan: Plan) -> int:
-    asked = [(q.problem.images, q.messages(plan.task)) for q in plan.first_questions()]
+    asked = [(images_in(chat), chat) for chat in plan.first_prompts()]
     texts = sorted((chat for images, chat in asked if not images), key=lambda c: -len(repr(c)))
     chats = [*texts[:PROMPTS_COUNTED], *(chat for images, chat in asked if images)]
     return max(len(plan.source.encode(chat, plan.sampling)) for chat in chats)

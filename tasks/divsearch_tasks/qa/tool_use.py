@@ -17,7 +17,7 @@ from divsearch import (
     UsageError,
 )
 from divsearch_tasks.qa.foreign_rewards import Played
-from divsearch_tasks.qa.tools import Tool, python, settled
+from divsearch_tasks.qa.tools import Function, Tool, python, settled
 
 if TYPE_CHECKING:
     from divsearch_tasks.qa.task import QATask
@@ -37,11 +37,12 @@ class Toolbox:
                 "Prepare a data set for each, and train on them with --data given for each.",
             )
         self.kind: Any = next(iter(classes), None)
-        functions = [each.call for each in members if each.call is not self.kind]
+        functions: list[Function] = [each.call for each in members if each.call is not self.kind]
         members_of_class = inspect.getmembers(self.kind or object, inspect.isfunction)
         self.methods = [f for n, f in members_of_class if n[0] != "_" and n not in NOT_TOOLS]
         self.tools: dict[str, Tool] = {}
-        for tool in map(Tool, [*functions, *self.methods, *[python] * has_python]):
+        functions += [*self.methods, *[python] * has_python]
+        for tool in map(Tool, functions):
             if self.tools.setdefault(tool.name, tool) is not tool:
                 raise UsageError(f"Two tools are named {tool.name}.", "Rename one of them.")
         self.schemas = [tool.schema for tool in self.tools.values()]
