@@ -1,10 +1,9 @@
-"""A training step against TRL's, and sampling against `generate`, on the same work.
+"""A training step against TRL's, and sampling against other samplers, on the same work.
 
 python -m tests.benchmarks.speed [ROW]... [--json] [--steps N] [--tune] [--scale N]
 
-Each side runs in a process of its own, in turn. `--tune` first tries TRL's caches and batch sizes,
-as is always done on a GPU; otherwise it gets those that were fastest on two cores. `--scale N`
-times only our side, on N times the prompts too.
+Each side runs in a process of its own, in turn. `--tune` first tries the peer's caches and batch
+sizes; otherwise it gets the row's own. `--scale N` times only our side, on N times the prompts too.
 """
 
 import argparse
@@ -23,13 +22,12 @@ ROOT = Path(__file__).parents[2]
 sys.path.insert(0, str(ROOT))  # So that it runs as a script too.
 
 from tests.benchmarks.speed_work import ROWS, matrix_rate, save_model  # noqa: E402
+from tests.support.gguf_models import obstacle  # noqa: E402
 
 CACHES = ("dynamic", "static", "continuous")
-FASTEST_ON_TWO_CORES = {
-    "cpu-long-prompt": {"cache": "static", "batch": 2},
-    "cpu-short-prompt": {"cache": "dynamic", "batch": 4},
-    "cpu-sampling": {"cache": "static"},
-}
+SERVER_SETTINGS = [
+    {"slots": slots, "flash": flash} for slots in (30, 60) for flash in ("off", "on")
+]
 
 
 def run(side, row, model, steps, **settings):
@@ -46,7 +44,11 @@ def run(side, row, model, steps, **settings):
             print(f"{side} {settings} failed: {done.stderr.decode()[-600:]}", file=sys.stderr)
             return None
         measured = json.loads(Path(folder, "measured.json").read_text())
-    steady = measured["seconds"][1:] or measured["seconds"]
+    seconds = measured["seconds"]
+    if row.mean_tokens:  # Each side draws its own lengths.
+        expected = row.replies * row.mean_tokens
+        seconds = [own * expected / n for own, n in zip(seconds, measured["tokens"], strict=True)]
+    steady = seconds[1:] or seconds
     return measured | {
         "step": statistics.median(steady),
         "start_up": measured.pop("began") - started,
@@ -56,7 +58,12 @@ def run(side, row, model, steps, **settings):
 
 def tuned(row, model):
     """Sampling and learning do not affect each other, so each trial tries one choice of each."""
-    side, trials = "trl" if row.trains else "generate", []
+    side, trials = row.peer, []
+    if row.mean_tokens:
+        return row.settings
+    if side == "llama.cpp":
+        tried = filter(None, (run(side, row, model, 1, **each) for each in SERVER_SETTINGS))
+        return min(tried, key=lambda trial: trial["step"])["settings"]
     batches = [2**power for power in range(row.replies.bit_length())][::-1] if row.trains else []
     for index in range(max(len(CACHES), len(batches))):
         settings = {"cache": CACHES[index] if index < len(CACHES) else fastest_cache(trials)}
@@ -80,14 +87,16 @@ def compare(name, row, model, arguments):
         more = replace(row, prompts=row.prompts * arguments.scale)
         larger = run("divsearch", more, model, arguments.steps)
         return {"growth": larger["step"] / ours["step"], "ours": ours, "larger": larger}
-    settings = tuned(row, model) if arguments.tune or row.on_gpu else FASTEST_ON_TWO_CORES[name]
-    theirs = run("trl" if row.trains else "generate", row, model, arguments.steps, **settings)
-    rate = matrix_rate(row.on_gpu)
+    settings = tuned(row, model) if arguments.tune else row.settings
+    theirs = run(row.peer, row, model, arguments.steps, **settings)
+    if not (ours and theirs):
+        sys.exit(f"{name} could not be measured.")
+    rate, operations = matrix_rate(row.on_gpu), row.least_operations
     return {
         "ratio": theirs["step"] / ours["step"],
         "target": row.target,
         "matrix_gflops": rate / 1e9,
-        "share_of_matrix_rate": row.least_operations / ours["step"] / rate,
+        "share_of_matrix_rate": operations and operations / ours["step"] / rate,
         "ours": ours,
         "theirs": theirs,
     }
@@ -102,7 +111,7 @@ def describe(name, found):
                 f"  {side}: {own['step']:.1f} s a step, {own['start_up']:.0f} s to start, "
                 f"{own['peak_gib']:.2f} GiB {own['settings'] or ''}"
             )
-    if "matrix_gflops" in found:
+    if found.get("share_of_matrix_rate"):
         lines.append(
             f"  {found['share_of_matrix_rate']:.0%} of {found['matrix_gflops']:.0f} GFLOP/s"
         )
@@ -118,6 +127,9 @@ def main():
     parser.add_argument("--scale", type=int)
     arguments = parser.parse_args()
     names = [n for n in arguments.rows or ROWS if torch.cuda.is_available() or not ROWS[n].on_gpu]
+    if "cpu-llama-cpp" in names and (reason := obstacle("llama-server")):
+        print(f"cpu-llama-cpp is left out: {reason}", file=sys.stderr)
+        names.remove("cpu-llama-cpp")
     results = {}
     with tempfile.TemporaryDirectory() as folder:
         for name in names:

@@ -6,15 +6,22 @@ update a batch and no KL term.
 
 import json
 import os
+import re
 import resource
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from urllib.request import Request as Post
+from urllib.request import urlopen
 
+import numpy as np
 import torch
 
 from tests.benchmarks import speed_work
-from tests.benchmarks.speed_work import Row, prompt_text, random_reward
+from tests.benchmarks.speed_work import OBSERVED_TOKENS, Row, prompt_text, random_reward
 
 
 def prompts_of(row, step):
@@ -22,21 +29,28 @@ def prompts_of(row, step):
 
 
 def timed(steps, work):
-    began, seconds = time.time(), []
+    """`work` says how many tokens it sampled."""
+    began, seconds, tokens = time.time(), [], []
     for step in range(steps):
         started = time.perf_counter()
-        work(step)
+        tokens.append(work(step))
         seconds.append(time.perf_counter() - started)
-    return {"began": began, "seconds": seconds, "sampling": seconds[-1]}
+    return {"began": began, "seconds": seconds, "sampling": seconds[-1], "tokens": tokens}
 
 
 def our_training(row, model, steps):
     import divsearch
+    from divsearch.engines.local.replies import Replies
     from divsearch.store.run_folder import RunFolder
 
     task = {"task.count": row.prompts * steps, "task.tokens": row.prompt_tokens}
-    divsearch.preprocess("noise", options=task, plugins=[speed_work.__file__])
+    if row.turns > 1:  # A random model never ends its turn, so the limit does, as for TRL.
+        task["task.max_turns"], rollout = row.turns, Replies.rollout
+        Replies.rollout = lambda *given: replace(rollout(*given), truncated=False)
+    name = "noisy-episodes" if row.turns > 1 else "noise"
+    divsearch.preprocess(name, options=task, plugins=[speed_work.__file__])
     options = {"train.batch_size": row.prompts, "train.kl": 0, "train.validate_every": 0}
+    options["train.format_steps"] = 0
     options |= {
         "sampling.max_tokens": row.reply_tokens,
         "engine.device": "cuda" if row.on_gpu else "cpu",
@@ -44,7 +58,8 @@ def our_training(row, model, steps):
     run = divsearch.train("grpo", model=model, backend="local", steps=steps, options=options)
     folder = RunFolder(Path(run["path"]))
     lines = folder.history()
-    assert all(line["no_signal"] == 0 and line["truncated"] > 0.8 for line in lines)
+    whole = row.replies * row.turns * row.reply_tokens
+    assert all(line["no_signal"] == 0 and line["tokens"] > 0.9 * whole for line in lines)
     return {
         "began": (folder.path / "config.yaml").stat().st_mtime,
         "seconds": [line["seconds"] for line in lines],
@@ -56,18 +71,21 @@ def our_sampling(row, model, steps):
     from divsearch.core.messages import as_messages
     from divsearch.core.sampling import Sampling
     from divsearch.engines.local.engine import LocalEngine
-    from divsearch.engines.local.sampler import Sampler
     from divsearch.models.policy import Policy
     from divsearch.models.source import ModelSource
 
     options, source = LocalEngine(device="cuda" if row.on_gpu else "cpu"), ModelSource.open(model)
     placement = options.placement()
     policy = Policy.of(source.load(placement.dtype), placement)
-    engine = Sampler(policy, source.chat, options.batch_tokens)
+    engine = options.use(
+        policy, replace(source, chat=replace(source.chat, stop_ids=(*row.stop_ids,)))
+    )
 
     def sample(step):
-        requests = [Request(as_messages(p), range(row.samples)) for p in prompts_of(row, step)]
-        engine.generate(requests, Sampling(max_tokens=row.reply_tokens))
+        seeds = np.arange(row.replies).reshape(row.prompts, -1) + step * row.replies
+        requests = list(map(Request, map(as_messages, prompts_of(row, step)), seeds.tolist()))
+        groups = engine.generate(requests, Sampling(max_tokens=row.reply_tokens))
+        return sum(reply.token_count for group in groups for reply in group)
 
     return timed(steps, sample)
 
@@ -84,19 +102,61 @@ def generate(row, model, steps, cache):
         max_new_tokens=row.reply_tokens,
         cache_implementation="static" if cache == "static" else None,
         pad_token_id=tokenizer.pad_token_id,
-        eos_token_id=tokenizer.eos_token_id,
+        eos_token_id=list(row.stop_ids),
     )
 
     def sample(step):
         tokens = tokenizer([p for p in prompts_of(row, step) for _ in range(row.samples)]).input_ids
         if cache == "continuous":
-            assert len(
-                loaded.generate_batch(tokens, generation_config=config, progress_bar=False)
-            ) == len(tokens)
-        else:
-            loaded.generate(torch.tensor(tokens, device=device), generation_config=config).tolist()
+            found = loaded.generate_batch(tokens, generation_config=config, progress_bar=False)
+            assert len(found) == len(tokens)
+            return sum(len(each.generated_tokens) for each in found.values())
+        found = loaded.generate(torch.tensor(tokens, device=device), generation_config=config)
+        return int((found[:, row.prompt_tokens :] != tokenizer.pad_token_id).sum())
 
     return timed(steps, sample)
+
+
+def llama_cpp(row, model, steps, slots, flash):
+    """At float32, with one request for all of a prompt's replies, which then share it."""
+    from tests.support.gguf_models import llama_server, write_gguf
+
+    file, groups = write_gguf(model, Path("model.gguf")), slots // row.samples
+    cells = groups * (row.prompt_tokens + row.samples * (row.reply_tokens + 1))
+    flags = ["--parallel", slots, "--kv-unified", "--ctx-size", cells + 256, "--flash-attn", flash]
+    flags += ["--cache-type-k", "f32", "--cache-type-v", "f32", "--cache-ram", 0]
+    with llama_server(file, *flags, threads=torch.get_num_threads()) as (address, process):
+
+        def ask(prompt):
+            body = {"prompt": [int(word[1:]) for word in prompt.split()], "n_cmpl": row.samples}
+            body |= {"n_predict": row.reply_tokens, "ignore_eos": True, "temperature": 1}
+            post = Post(f"{address}/completion", json.dumps(body | {"samplers": []}).encode())
+            return sum(each["tokens_predicted"] for each in json.load(urlopen(post)))
+
+        with ThreadPoolExecutor(groups) as pool:
+            measured = timed(steps, lambda step: sum(pool.map(ask, prompts_of(row, step))))
+        status = Path(f"/proc/{process.pid}/status").read_text()
+    return measured | {"peak_gib": int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 2**20}
+
+
+def played_by_trl(row, prompts, trainer):
+    """As its own tool loop does, which a random model never calls on: each turn reads all again."""
+    tokenizer = trainer.processing_class
+    prompt_ids = tokenizer(prompts).input_ids
+    written, masks = [[] for _ in prompts], [[] for _ in prompts]
+    for turn in range(row.turns):
+        so_far = [[*prompt, *own] for prompt, own in zip(prompt_ids, written, strict=True)]
+        turns = trainer._generate_single_turn(so_far, None, {}, 1)[0]
+        for own, mask, new in zip(written, masks, turns, strict=True):
+            said = prompt_text(str(new), OBSERVED_TOKENS * (turn < row.turns - 1))
+            own += [*new, *tokenizer(said).input_ids]
+            mask += [1] * len(new) + [0] * len(said.split())
+    return {
+        "prompt_ids": prompt_ids,
+        "completion_ids": written,
+        "logprobs": None,
+        "env_mask": masks,
+    }
 
 
 def trl(row, model, steps, cache, batch):
@@ -144,7 +204,8 @@ def trl(row, model, steps, cache, batch):
     )
     prompts = [prompt for step in range(steps) for prompt in prompts_of(row, step)]
     rows = datasets.Dataset.from_dict({"prompt": prompts})
-    GRPOTrainer(model, reward, config, train_dataset=rows, callbacks=[Clock()]).train()
+    play = {"rollout_func": partial(played_by_trl, row)} if row.turns > 1 else {}
+    GRPOTrainer(model, reward, config, train_dataset=rows, callbacks=[Clock()], **play).train()
     begins = marks["begins"]
     seconds = [end - begin for begin, end in zip(begins, marks["ends"], strict=True)]
     return {"began": begins[0], "seconds": seconds, "sampling": marks["sampled"][-1] - begins[-1]}
@@ -158,13 +219,14 @@ def main(side, fields, model, folder, steps, settings):
         "divsearch": our_training if row.trains else our_sampling,
         "trl": trl,
         "generate": generate,
+        "llama.cpp": llama_cpp,
     }
     measured = sides[side](row, model, steps, **settings)
     resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
         1 if sys.platform == "darwin" else 1024
     )
     peak = torch.cuda.max_memory_allocated() if row.on_gpu else resident
-    measured |= {"peak_gib": peak / 2**30, "threads": torch.get_num_threads()}
+    measured = {"peak_gib": peak / 2**30, "threads": torch.get_num_threads()} | measured
     Path("measured.json").write_text(json.dumps(measured))
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import divsearch
 
 GROUP = 8
+OBSERVED_TOKENS = 16
 SHAPES = {
     "SmolLM2-135M": {
         "model_type": "llama",
@@ -18,6 +19,30 @@ SHAPES = {
         "num_attention_heads": 9,
         "num_key_value_heads": 3,
         "head_dim": 64,
+    },
+    # Gemma 3 270M's widths and Qwen3.5 0.8B's, with one round of their layers.
+    "Gemma3-small": {
+        "model_type": "gemma3_text",
+        "vocab_size": 49152,
+        "hidden_size": 640,
+        "intermediate_size": 2048,
+        "num_hidden_layers": 6,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 1,
+        "head_dim": 256,
+        "sliding_window": 256,
+    },
+    "Qwen3.5-small": {
+        "model_type": "qwen3_5_text",
+        "vocab_size": 49152,
+        "hidden_size": 1024,
+        "intermediate_size": 3584,
+        "num_hidden_layers": 4,
+        "num_attention_heads": 8,
+        "num_key_value_heads": 2,
+        "head_dim": 256,
+        "linear_num_key_heads": 16,
+        "linear_num_value_heads": 16,
     },
     "Qwen3-1.7B": {
         "model_type": "qwen3",
@@ -38,8 +63,15 @@ class Row:
     prompts: int
     prompt_tokens: int
     reply_tokens: int
+    """Of each turn."""
     target: float
+    settings: dict
+    """The peer's, unless they are tuned."""
+    peer: str = "trl"
     samples: int = GROUP
+    turns: int = 1
+    mean_tokens: int | None = None
+    """With this, a reply ends at each token with the same chance."""
 
     @property
     def on_gpu(self):
@@ -47,16 +79,23 @@ class Row:
 
     @property
     def trains(self):
-        return self.samples == GROUP
+        return self.peer == "trl"
 
     @property
     def replies(self):
         return self.prompts * self.samples
 
     @property
+    def stop_ids(self):
+        vocabulary = SHAPES[self.model]["vocab_size"]
+        return range(vocabulary - vocabulary // (self.mean_tokens or vocabulary), vocabulary)
+
+    @property
     def least_operations(self):
         """Of the weights' products: each token forwards once and, in training, backwards once."""
         shape = SHAPES[self.model]
+        if self.turns > 1 or self.mean_tokens or "linear_num_key_heads" in shape:
+            return None
         heads = 2 * (shape["num_attention_heads"] + shape["num_key_value_heads"])
         layer = shape["hidden_size"] * (heads * shape["head_dim"] + 3 * shape["intermediate_size"])
         written = self.replies * self.reply_tokens
@@ -67,13 +106,22 @@ class Row:
         )
 
 
+STATIC, DYNAMIC = {"cache": "static"}, {"cache": "dynamic"}
+SMOL, QWEN = "SmolLM2-135M", "Qwen3-1.7B"
 ROWS = {
-    "cpu-long-prompt": Row("SmolLM2-135M", 2, 512, 32, target=6),
-    "cpu-short-prompt": Row("SmolLM2-135M", 2, 96, 96, target=2.5),
-    "cpu-sampling": Row("SmolLM2-135M", 2, 512, 32, target=5, samples=30),
-    "gpu-long-prompt": Row("Qwen3-1.7B", 8, 2048, 256, target=6),
-    "gpu-short-prompt": Row("Qwen3-1.7B", 16, 128, 512, target=3),
-    "gpu-sampling": Row("Qwen3-1.7B", 4, 2048, 256, target=3, samples=30),
+    "cpu-long-prompt": Row(SMOL, 2, 512, 32, 12, STATIC | {"batch": 2}),
+    "cpu-short-prompt": Row(SMOL, 2, 96, 96, 3.5, DYNAMIC | {"batch": 4}),
+    "cpu-sampling": Row(SMOL, 2, 512, 32, 13, STATIC, "generate", samples=30),
+    "cpu-llama-cpp": Row(
+        SMOL, 2, 512, 32, 1, {"slots": 30, "flash": "off"}, "llama.cpp", samples=30
+    ),
+    "cpu-unequal": Row(SMOL, 16, 64, 256, 2, {"cache": "continuous"}, "generate", mean_tokens=32),
+    "cpu-gemma3": Row("Gemma3-small", 2, 512, 32, 5, STATIC | {"batch": 2}),
+    "cpu-qwen3.5": Row("Qwen3.5-small", 2, 512, 32, 5, DYNAMIC | {"batch": 2}),
+    "cpu-episodes": Row(SMOL, 2, 128, 8, 3, DYNAMIC | {"batch": 4}, turns=8),
+    "gpu-long-prompt": Row(QWEN, 8, 2048, 256, 6, DYNAMIC | {"batch": 4}),
+    "gpu-short-prompt": Row(QWEN, 16, 128, 512, 3, DYNAMIC | {"batch": 8}),
+    "gpu-sampling": Row(QWEN, 4, 2048, 256, 3, DYNAMIC, "generate", samples=30),
 }
 
 
@@ -140,6 +188,30 @@ class Noise(divsearch.Task):
         return {"reward": random_reward(answer)}
 
 
+class Noisy(divsearch.Environment):
+    def __init__(self, text, turns):
+        self.text, self.turns, self.heard = text, turns, []
+
+    def reset(self, prompting):
+        return self.text
+
+    def step(self, reply):
+        self.heard.append(str(reply))
+        return prompt_text(reply, OBSERVED_TOKENS) if len(self.heard) < self.turns else None
+
+    def rewards(self):
+        return {"reward": random_reward(" ".join(self.heard))}
+
+
+class NoisyEpisodes(divsearch.EpisodeTask, Noise):
+    """The same, with a random answer to each turn."""
+
+    name = "noisy-episodes"
+
+    def environment(self, problem, seed):
+        return Noisy(problem.data["text"], self.max_turns)
+
+
 @divsearch.hookimpl
 def divsearch_tasks():
-    return [Noise]
+    return [Noise, NoisyEpisodes]

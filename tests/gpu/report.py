@@ -64,7 +64,7 @@ def parts(has_gpu):
         *(
             Part(
                 f"Speed: {row}",
-                module("tests.benchmarks.speed", row, "--json") if has_gpu else None,
+                module("tests.benchmarks.speed", row, "--json", "--steps=2") if has_gpu else None,
             )
             for row in rows
         ),

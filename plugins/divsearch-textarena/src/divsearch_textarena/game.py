@@ -11,6 +11,7 @@ from divsearch import Environment, Prompting, Reply, Rewards
 
 GLOBAL_GENERATORS = threading.Lock()
 MOST_PASSES = 5
+ECHO = "PLAYER_ACTION"
 LOST = -1.0
 
 
@@ -39,11 +40,15 @@ class Game(Environment):
             if not self._is_over:
                 self.step(Reply(""))
         earned, _ = self._game.close()
+        if earned and isinstance(earned[0], str):  # ThreeCardMonte swaps its 0 with its reason.
+            return {"score": 0.0}
         return {"score": float(earned[0]) if earned else LOST}
 
     def _observation(self) -> str:
         _, messages = self._game.get_observation()
-        return "\n".join(text for _, text, kind in messages if kind.name != "PLAYER_ACTION")
+        # Some games echo a move with their arguments out of order, so that it is the kind.
+        shown = (text for _, text, kind in messages if getattr(kind, "name", ECHO) != ECHO)
+        return "\n".join(shown)
 
     @contextmanager
     def _own_chance(self) -> Iterator[None]:

@@ -6,7 +6,8 @@ from pydantic import Field, PositiveInt
 from divsearch import EpisodeTask, Problem, Rewards, Split, UsageError
 from divsearch_textarena.game import Game
 
-# The others need NLTK's downloads, a language model as their host, or more players.
+# The others need NLTK's downloads, a language model as their host, or more players. Klondike
+# and UltimateTexasHoldem do not import on Python 3.11.
 OFFLINE = [
     "2048",
     "Bandit",
@@ -17,7 +18,6 @@ OFFLINE = [
     "FifteenPuzzle",
     "FrozenLake",
     "GuessTheNumber",
-    "Klondike",
     "LightsOut",
     "LogicPuzzle",
     "Mastermind",
@@ -31,7 +31,6 @@ OFFLINE = [
     "Sudoku",
     "ThreeCardMonte",
     "TowerOfHanoi",
-    "UltimateTexasHoldem",
 ]
 FIRST_SEEDS = {"test": 0, "validation": 1 << 24, "train": 1 << 25}
 
