@@ -17,6 +17,7 @@ nav:
       - study.md
       - own-data.md
       - training.md
+      - agents.md
       - troubleshooting.md
       - evaluation.md
       - comparing.md

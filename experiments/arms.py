@@ -8,6 +8,7 @@ SEEDS = (0, 1, 2)
 ONE_ANSWER = ("grpo", "mupo", "max-at-k", "maxrl", "gdpo", "random-w", "goal-conditioned")
 THREE_ANSWERS = ("vpo", "multi-rlvr")
 STEPS = 220
+FOG_STEPS = {"train.steps": 80}
 WATCHED = {"train.validate_every": 20, "train.validate_problems": 100}
 
 
@@ -18,13 +19,17 @@ class Arm:
     options: dict[str, Any] = field(default_factory=dict)
     seeds: tuple[int, ...] = SEEDS
     stops_early: bool = False
-    """Takes the checkpoint with the highest best@30 on validation."""
+    """Takes the checkpoint with the highest best@k on validation."""
     task: str = "maze"
     recipe: str | Path | None = None
     pretrained: str | None = None
     """A model that is warmed up and trained in place of the starter."""
-    answers: int | None = None
-    """The m that it is evaluated at. By default the method's."""
+    shares_start: bool = False
+    """Every seed begins from one warm-up."""
+
+    @property
+    def stored_seeds(self) -> tuple[int, ...]:
+        return self.seeds[:1] if self.shares_start and not self.method else self.seeds
 
 
 EQUAL_ROLLOUTS = {
@@ -52,19 +57,30 @@ BEST = {
 }
 HARD = {
     f"hard-{method or 'starter'}": Arm(method, seeds=(0,), task="maze-hard", recipe="maze-hard")
-    for method in (None, "grpo", "vpo")
+    for method in (None, "grpo", "vpo", "group-vpo")
 }
-LUNCH = Arm(
-    None,
-    seeds=(0,),
-    task="lunch",
-    recipe=Path(__file__).with_name("lunch.yaml"),
-    pretrained="HuggingFaceTB/SmolLM2-135M-Instruct",
-)
-PRETRAINED = {
-    "lunch-before": LUNCH,
-    "lunch-grpo": replace(LUNCH, method="grpo"),
-    "lunch-before-3": replace(LUNCH, answers=3),
-    "lunch-vpo": replace(LUNCH, method="vpo"),
+FOG = {
+    f"fog-{method or 'starter'}": Arm(method, FOG_STEPS, task="maze-fog", shares_start=True)
+    for method in (None, "grpo", "mupo", "group-vpo")
 }
-ARMS = EQUAL_ROLLOUTS | EQUAL_TOKENS | ABLATIONS | BEST | HARD | PRETRAINED
+
+
+def on_smollm(task: str, seeds: tuple[int, ...]) -> Arm:
+    recipe, model = Path(__file__).with_name(f"{task}.yaml"), "HuggingFaceTB/SmolLM2-135M-Instruct"
+    return Arm(None, seeds=seeds, task=task, recipe=recipe, pretrained=model, shares_start=True)
+
+
+_COUNTDOWN, _FORMULA = on_smollm("countdown", SEEDS), on_smollm("formula", (0, 1))
+COUNTDOWN = {
+    "countdown-before": _COUNTDOWN,
+    "countdown-grpo": replace(_COUNTDOWN, method="grpo"),
+    "countdown-grpo-best": replace(_COUNTDOWN, method="grpo", stops_early=True),
+    "countdown-group-vpo": replace(_COUNTDOWN, method="group-vpo"),
+    "countdown-mupo": replace(_COUNTDOWN, method="mupo", seeds=(0,)),
+    "countdown-vpo": replace(_COUNTDOWN, method="vpo", seeds=(0,)),
+}
+FORMULA = {
+    f"formula-{method or 'before'}": replace(_FORMULA, method=method)
+    for method in (None, "grpo", "group-vpo")
+}
+ARMS = EQUAL_ROLLOUTS | EQUAL_TOKENS | ABLATIONS | BEST | HARD | FOG | COUNTDOWN | FORMULA

@@ -16,10 +16,12 @@ from experiments.arms import (
     ABLATIONS,
     ARMS,
     BEST,
+    COUNTDOWN,
     EQUAL_ROLLOUTS,
     EQUAL_TOKENS,
+    FOG,
+    FORMULA,
     HARD,
-    PRETRAINED,
     SEEDS,
 )
 from experiments.stored import KS, METRICS, Stored
@@ -29,22 +31,28 @@ PAGES = (ROOT / "docs" / "results.md", ROOT / "README.md")
 TABLE = re.compile(r"(<!-- (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 HEADINGS = [metric.replace("reward-diversity", "Diversity") for metric in METRICS]
 COMPARED = ("best@1", "best@3", "best@30")
-HEADLINE = {"starter": "Before RL", "grpo": "GRPO", "vpo": "VPO", "mupo": "MUPO"}
+HEADLINE = {
+    "countdown-before": "Before RL",
+    "countdown-grpo": "GRPO",
+    "countdown-grpo-best": "GRPO, at its best checkpoint",
+    "countdown-group-vpo": "group-vpo",
+}
+PASSES = ("pass@1", "pass@4", "pass@16")
 
 
 def current_page(page: Path) -> str:
-    makers = (headline, levels, leads, tokens, ablations, best, hard, pretrained)
+    makers = (headline, levels, leads, tokens, ablations, best, hard, fog, countdown, formula)
     tables = {maker.__name__: maker for maker in makers}
     text = page.read_text(encoding="utf-8")
     return TABLE.sub(lambda found: found[1] + tables[found[2]]() + found[3], text)
 
 
 def headline() -> str:
-    rows = []
-    for name, label in HEADLINE.items():
-        first, third, _, thirtieth, diversity = _figures(_means(Stored.of(name, SEEDS)))
-        rows.append([label, first, third, thirtieth, diversity])
-    return _table(["Mean of three seeds", *COMPARED, "Diversity"], rows)
+    rows = [
+        [label, *(_share(_stored(name).values_SP(metric).mean()) for metric in PASSES)]
+        for name, label in HEADLINE.items()
+    ]
+    return _table(["Mean of three seeds", *PASSES], rows)
 
 
 def levels() -> str:
@@ -92,18 +100,56 @@ def best() -> str:
 
 
 def hard() -> str:
-    grpo, vpo = (Stored.of(f"hard-{method}", (0,)) for method in ("grpo", "vpo"))
-    lead = ["`hard-vpo`, less `hard-grpo`", *_leads(vpo, grpo, METRICS)]
-    return _table(["", *HEADINGS], [*_one_seed(HARD), lead, *_references(vpo)])
+    pairs = (("hard-vpo", "hard-grpo"), ("hard-group-vpo", "hard-vpo"))
+    leads = [[f"`{a}`, less `{b}`", *_leads(_stored(a), _stored(b), METRICS)] for a, b in pairs]
+    return _table(["", *HEADINGS], [*_one_seed(HARD), *leads, *_references(_stored("hard-vpo"))])
 
 
-def pretrained() -> str:
+def fog() -> str:
+    pairs = [(name, "fog-starter") for name in FOG if name != "fog-starter"]
+    pairs += [("fog-mupo", "fog-grpo"), ("fog-group-vpo", "fog-grpo")]
+    return _study(FOG, pairs, COMPARED)
+
+
+def countdown() -> str:
+    others = ("countdown-grpo", "countdown-grpo-best", "countdown-before")
+    return _study(COUNTDOWN, [("countdown-group-vpo", other) for other in others], PASSES)
+
+
+def formula() -> str:
+    pairs = [("formula-group-vpo", other) for other in ("formula-grpo", "formula-before")]
+    return _study(FORMULA, pairs, ("best@1", "best@4", "best@16"))
+
+
+def _study(names: Iterable[str], pairs: Iterable[tuple[str, str]], metrics: Sequence[str]) -> str:
+    """Each arm's means, and then the paired differences."""
     rows = []
-    for name in PRETRAINED:
-        arm = Stored.of(name, (0,))
-        expected = arm.results[0]["metrics"]["expected-best@3"]["value"]
-        rows.append([f"`{name}`", *_figures(_means(arm)), _share(expected), _cost(arm)[0]])
-    return _table(["", *HEADINGS, "expected-best@3", "Steps"], rows)
+    for name in names:
+        arm = _stored(name)
+        means = (_share(arm.values_SP(metric).mean()) for metric in metrics)
+        rows.append([f"`{name}`", *means, str(len(arm.runs)), *_cost(arm)])
+    rows += [[f"`{a}`, less `{b}`", *_leads(_stored(a), _stored(b), metrics)] for a, b in pairs]
+    return _table(["", *metrics, "Seeds", "Steps", "Tokens trained on"], rows)
+
+
+def _stored(name: str) -> Stored:
+    return Stored.of(name, ARMS[name].stored_seeds)
+
+
+def draw_countdown(file: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure, ks = Figure(figsize=(6, 3.2), layout="constrained"), [1, 4, 16]
+    axes = figure.subplots()
+    for name, label in HEADLINE.items():
+        means = [_stored(name).values_SP(metric).mean() for metric in PASSES]
+        axes.plot(ks, means, marker="o", label=label, linestyle="-" if ARMS[name].method else ":")
+    axes.set(xscale="log", xlabel="k, the answers sampled", ylabel="pass@k", ylim=(0, None))
+    axes.set_xticks(ks, list(map(str, ks)))
+    axes.minorticks_off()
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+    figure.savefig(file, dpi=130)
 
 
 def _one_seed(names: Iterable[str]) -> list[list[str]]:
@@ -151,7 +197,11 @@ def _figures(values: Mapping[str, float]) -> list[str]:
 
 
 def _cost(arm: Stored) -> list[str]:
-    return [f"{arm.cost('steps'):.0f}", f"{arm.cost('tokens') / 1e6:.2f}M"]
+    tokens = arm.cost("tokens")
+    return [
+        f"{arm.cost('steps'):.0f}",
+        f"{tokens / 1e6:.2f}M" if tokens > 5e4 or not tokens else f"{tokens / 1e3:.0f}k",
+    ]
 
 
 def _share(value: float) -> str:
@@ -171,3 +221,4 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 if __name__ == "__main__":
     for path in PAGES:
         path.write_text(current_page(path), encoding="utf-8")
+    draw_countdown(ROOT / "docs" / "images" / "countdown.png")

@@ -2,8 +2,7 @@
 
 python -m experiments.run [ARM]... [--jobs N]
 
-It works in `runs/experiments`, and goes on from there if it is stopped. The `lunch` arms need
-`pip install plugins/divsearch-example`.
+It works in `runs/experiments`, and goes on from there if it is stopped.
 """
 
 import argparse
@@ -34,12 +33,12 @@ def run(arms: Mapping[str, Arm], jobs: int | None = None) -> None:
     found = divsearch.sweep(
         methods=list(dict.fromkeys(arm.method for arm in arms.values() if arm.method)),
         seeds=first.seeds,
-        seeded=[] if model else ["warmup.seed"],
+        seeded=[] if first.shares_start else ["warmup.seed"],
         jobs=jobs,
         data=data,
         model=model,
         recipe=first.recipe,
-        options={"train.validate_every": 0} | first.options,
+        options=({} if model else {"train.validate_every": 0}) | first.options,
     )
     for name, arm in arms.items():
         for row in (*found["untrained"], *found["runs"]):
@@ -49,11 +48,9 @@ def run(arms: Mapping[str, Arm], jobs: int | None = None) -> None:
 
 def _keep(name: str, arm: Arm, row: Mapping[str, Any], data: Path) -> None:
     result = json.loads(Path(row["evaluation"], RESULT).read_bytes())
-    if arm.stops_early or arm.answers:
-        model = f"{row['path']}@best" if arm.stops_early else result["model"]
-        result = divsearch.evaluate(
-            model, data=data, seed=row["seed"], answers=arm.answers, recipe=arm.recipe
-        )
+    if arm.stops_early:
+        model = f"{row['path']}@best"
+        result = divsearch.evaluate(model, data=data, seed=row["seed"], recipe=arm.recipe)
     history = RunFolder(Path(row["path"])).history()[: result["run"]["steps"]] if arm.method else []
     keep(name, row["seed"], result, history)
 
@@ -65,7 +62,7 @@ def main() -> None:
     arguments = parser.parse_args()
     sweeps: dict[str, dict[str, Arm]] = {}
     for name, arm in ARMS.items():
-        shared = replace(arm, method=None, stops_early=False, answers=None)
+        shared = replace(arm, method=None, stops_early=False)
         sweeps.setdefault(repr(shared), {})[name] = arm
     FOLDER.mkdir(parents=True, exist_ok=True)
     os.chdir(FOLDER)
@@ -75,7 +72,7 @@ def main() -> None:
             name: arm
             for name, arm in arms.items()
             if name in (arguments.arms or ARMS)
-            and not all(place(name, seed).exists() for seed in arm.seeds)
+            and not all(place(name, seed).exists() for seed in arm.stored_seeds)
         }
         if missing:  # A sweep needs a method, even to evaluate the untrained model.
             run(missing if any(arm.method for arm in missing.values()) else arms, arguments.jobs)

@@ -1,6 +1,7 @@
-"""What is kept of a run: its `result.json`, its cost, and each maze's values, for pairing."""
+"""What is kept of a run: its `result.json`, its cost, and each problem's values, for pairing."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,7 @@ STORED = Path(__file__).with_name("stored")
 RUN = "run.json"
 KS = (1, 3, 10, 30)
 METRICS = (*(f"best@{k}" for k in KS), "reward-diversity")
+PAIRED = re.compile(r"(best|pass)@\d+|reward-diversity")
 
 
 def place(name: str, seed: int) -> Path:
@@ -30,7 +32,8 @@ def keep(
     """`history` holds the steps that made the model."""
     problems = [line for _, line in read_json_lines(Path(result["path"], PROBLEMS))]
     cost = {key: round(sum(line[key] for line in history)) for key in ("rollouts", "tokens")}
-    values = {metric: [round(p["values"][metric], 6) for p in problems] for metric in METRICS}
+    kept = [metric for metric in problems[0]["values"] if PAIRED.fullmatch(metric)]
+    values = {metric: [round(p["values"][metric], 6) for p in problems] for metric in kept}
     run = {"format": FORMAT, "steps": len(history), **cost, "values": values}
     portable = {**result, "model": result["label"]}
     if overlap := result["overlap"]:

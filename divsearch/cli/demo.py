@@ -16,7 +16,7 @@ def demo(
     overwrite: flags.Overwrite = False,
     as_json: flags.Json = False,
 ) -> None:
-    """Train GRPO, VPO and MUPO on mazes and compare them. It needs no GPU and no download."""
+    """Compare GRPO, group-vpo, VPO and MUPO on mazes. It needs no GPU and no download."""
     with working():
         from divsearch.registry.settings import parse_assignments
         from divsearch.studies.demo import run_demo

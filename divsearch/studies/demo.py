@@ -1,4 +1,4 @@
-"""`divsearch demo`: a sweep of GRPO, VPO and MUPO on mazes, from one starter."""
+"""`divsearch demo`: a sweep of GRPO and the diverse methods on mazes, from one starter."""
 
 import json
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ from divsearch.store.folders import home
 from divsearch.store.model_folder import STARTER
 from divsearch.studies.sweep import sweep
 
-METHODS = ("grpo", "vpo", "mupo")
+METHODS = ("grpo", "group-vpo", "vpo", "mupo")
 KS = (1, 2, 3, 5, 10, 20, 30)
 
 

@@ -20,7 +20,7 @@ from divsearch.studies.demo import KS, METHODS
 WIDTH, HEIGHT = 64, 16
 MARGIN = " " * 7
 
-STYLES = {"starter": "white", "grpo": "red", "vpo": "green", "mupo": "blue"}
+STYLES = {"starter": "white", "grpo": "red", "group-vpo": "cyan", "vpo": "green", "mupo": "blue"}
 ROUTE_GLYPHS = "[─-╿]"
 
 
@@ -89,8 +89,9 @@ def _curves(results: Mapping[str, Result]) -> Text:
 
     ceiling = results["starter"]["ceiling"]
     curves = {"ceiling": Curve([ceiling] * len(KS), "╌", "dim")}
-    for name in ("starter", "mupo", "grpo", "vpo"):
-        curves[_label(name)] = Curve(values(name), name[0], STYLES[name])
+    for name in ("starter", "mupo", "grpo", "vpo", "group-vpo"):
+        mark = "+" if name == "group-vpo" else name[0]
+        curves[_label(name)] = Curve(values(name), mark, STYLES[name])
     return plot_curves(KS, curves, min(values(name)[0] for name in METHODS), ceiling)
 
 

@@ -6,8 +6,10 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 import yaml
 
+from divsearch.models.source import ModelSource, save_model
 from tests.support.fixtures import BRIEF_WARMUP, SMALL_MAZES, json_lines, sets, write_json_lines
 from tests.support.installing import ROOT, install_into
 from tests.support.program_mutator import nudging
@@ -61,7 +63,7 @@ def test_every_guide_is_run():
     """The tutorial is run whole, in test_docs.py."""
     nav = yaml.safe_load((ROOT / "mkdocs.yml").read_text(encoding="utf-8"))["nav"]
     guides = next(part["Guides"] for part in nav if "Guides" in part)
-    tested = [*STARTER_GUIDES, *OTHER_GUIDES, "study", "new-engine", "evolve"]
+    tested = [*STARTER_GUIDES, *OTHER_GUIDES, "study", "new-engine", "evolve", "agents"]
     assert sorted(guides) == sorted(f"{name}.md" for name in [*tested, "tutorial"])
     assert all(map(opening_commands, tested))
 
@@ -90,6 +92,29 @@ def test_a_study_ends_in_a_table_a_figure_and_an_exported_model(follow, cli):
     for line in "".join(re.findall("```sh\n(.*?)```", later, re.DOTALL)).splitlines():
         cli(*shlex.split(line.replace("RUN", run.as_posix()), comments=True)[1:])
     assert Path("my-model/model.safetensors").is_file()
+
+
+@pytest.mark.slow
+def test_an_agent_is_trained_given_tools_and_mixed_with_another_task(follow, cli, terse_llama):
+    follow("agents", ON_THE_STARTER | {"train": BRIEF_WARMUP}, {"--steps 80": "--steps 2"})
+    assert json_lines("runs/fog/metrics.jsonl")[-1]["turns"] > 2
+
+    shutil.copytree(ROOT / "examples", "examples")
+    later = (ROOT / "docs" / "agents.md").read_text(encoding="utf-8").partition("\n## ")[2]
+    commands = "".join(re.findall("```sh\n(.*?)```", later, re.DOTALL)).replace("\\\n", "")
+    model = ModelSource.open(str(terse_llama))
+    roomy = model.load(torch.float32)
+    roomy.config.max_position_embeddings = 4096
+    save_model(roomy, model.chat, Path("roomy"))
+    brief = {"train": ONE_STEP | {"train.batch_size": 4, "task.max_turns": 2}}
+    brief["eval"] = {"eval.k": 1, "eval.limit": 2}
+    for line in commands.replace("Qwen/Qwen3-1.7B", "roomy").splitlines():
+        _, *arguments = shlex.split(line)
+        cli(*arguments, *sets(brief.get(arguments[0], {})))
+    assert len(list(Path("runs/mixed/evals").glob("*/result.json"))) == 2
+
+    Path("guess.py").write_text(re.findall("```python\n(.*?)```", later, re.DOTALL)[1])
+    assert "bad moves" in cli("plugins", "check", "guess", "--plugin=guess.py", "--json").stdout
 
 
 @pytest.mark.slow

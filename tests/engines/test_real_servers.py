@@ -7,6 +7,7 @@ they were sampled. Both servers start with settings of their own, which a reques
 import json
 import string
 from collections import Counter
+from contextlib import ExitStack
 from urllib.request import Request as Post
 from urllib.request import urlopen
 
@@ -24,6 +25,8 @@ from divsearch.core.sampling import Sampling
 from divsearch.engines.openai import OpenAIEngine
 from tests.support.fixtures import json_lines
 from tests.support.gguf_models import llama_server, obstacle, ollama_server, write_gguf
+from tests.support.installing import ROOT
+from tests.support.templates import templated_tokenizer
 from tests.support.tiny_models import constant_logits_model, tiny_model
 
 pytestmark = [pytest.mark.servers, pytest.mark.slow]
@@ -210,3 +213,54 @@ def test_a_converted_model_gives_the_same_probabilities(tmp_path, tied):
     assert found == pytest.approx(
         dict(zip(tokens.tolist(), values.tolist(), strict=True)), abs=2e-3
     )
+
+
+CALL = '<tool_call>\n{"name": "multiply", "arguments": {"a": 6, "b": 7}}\n</tool_call>'
+WITH_TOOLS = (
+    "{{ range .Tools }}{{ .Function.Name }}{{ end }}{{ range .Messages }}{{ .Content }}"
+    "{{ if .ToolCalls }}<tool_call>{{ range .ToolCalls }}{'name': '{{ .Function.Name }}', "
+    "'arguments': {{ .Function.Arguments }}}{{ end }}</tool_call>{{ end }}{{ end }}"
+).replace("'", '"')
+
+
+@pytest.fixture(scope="module")
+def caller(tmp_path_factory):
+    """A model under Qwen's template whose every turn is one call."""
+    pytest.importorskip("gguf")
+    folder, tokenizer = tmp_path_factory.mktemp("caller"), templated_tokenizer("qwen2_5")
+    tokenizer.add_tokens([CALL])
+    call, end = tokenizer.convert_tokens_to_ids(CALL), tokenizer.eos_token_id
+    model = tiny_model(vocab_size=len(tokenizer), eos_token_id=end, max_position_embeddings=4096)
+    with torch.no_grad():
+        reading, writing = model.model.embed_tokens.weight, model.lm_head.weight
+        for parameter in (*model.model.layers.parameters(), reading, writing):
+            parameter.zero_()
+        reading[:, 0], reading[call, :2] = 1, torch.tensor([0, 1])
+        writing[call, 0] = writing[end, 1] = 9
+    for part in (model, tokenizer):
+        part.save_pretrained(folder)
+    return write_gguf(folder, folder / "caller.gguf")
+
+
+@pytest.mark.parametrize("program", ["llama-server", "ollama"])
+def test_a_servers_tool_calls_are_run_and_their_results_are_read(caller, tmp_path, program):
+    needs(program)
+    shop = ROOT / "examples" / "tools"
+    divsearch.preprocess("qa", source=shop / "shop.csv", tools=shop / "tools.py")
+    with ExitStack() as stack:
+        if program == "ollama":
+            modelfile = f'FROM {caller}\nTEMPLATE """{WITH_TOOLS}"""\nPARAMETER num_thread 1\n'
+            address = stack.enter_context(ollama_server(tmp_path, {"m": modelfile}))
+        else:
+            address, _ = stack.enter_context(llama_server(caller, "--alias", "m", "--jinja"))
+        results = [
+            divsearch.evaluate(
+                "m", base_url=f"{address}/v1", k=1, limit=1, options={"task.max_turns": turns}
+            )
+            for turns in (1, 2)
+        ]
+    (line,) = json_lines(f"{results[1]['path']}/samples.jsonl")
+    said = [(turn["role"], turn["content"]) for turn in line["turns"]]
+    assert said == [("assistant", ""), ("tool", "42"), ("assistant", "")]
+    assert "tool_call" not in line["completion"]  # The server's own parser took it.
+    assert results[1]["prompt_tokens"] > 2 * results[0]["prompt_tokens"] + len("42")

@@ -8,7 +8,7 @@ from tests.support.fixtures import BRIEF_WARMUP, SMALL_MAZES, sets
 
 
 @pytest.mark.slow
-def test_the_demo_trains_three_methods_on_equal_rollouts_and_shows_them(cli):
+def test_the_demo_trains_four_methods_on_equal_rollouts_and_shows_them(cli):
     command = [
         "demo",
         "--out=show",
@@ -16,13 +16,13 @@ def test_the_demo_trains_three_methods_on_equal_rollouts_and_shows_them(cli):
         *sets(SMALL_MAZES, BRIEF_WARMUP, {"train.steps": 3}),
     ]
     results = json.loads(cli(*command, "--json").stdout)
-    assert list(results) == ["starter", "grpo", "vpo", "mupo"]
-    assert [result["answers"] for result in results.values()] == [1, 1, 3, 1]
+    assert list(results) == ["starter", "grpo", "group-vpo", "vpo", "mupo"]
+    assert [result["answers"] for result in results.values()] == [1, 1, 1, 3, 1]
     assert all(result["data"]["split"] == "test" for result in results.values())
     runs = [RunFolder(path) for path in Path("show/runs").glob("[!.]*")]
     histories = [run.history() for run in runs]
     assert len({tuple(line["rollouts"] for line in history) for history in histories}) == 1
-    assert [(run.config().seed, run.config().warmup["seed"]) for run in runs] == [(1, 1)] * 3
+    assert [(run.config().seed, run.config().warmup["seed"]) for run in runs] == [(1, 1)] * 4
 
     shown = cli(*command).stdout
     assert [run.history() for run in runs] == histories

@@ -25,7 +25,7 @@ SPECIAL = {
     "llama3_1": ["<|eot_id|>", "<|start_header_id|>", "<|end_header_id|>"],
 }
 """Each template's special tokens. The first ends a turn."""
-WITHOUT_REASONING = {"smollm2": QWEN[:2]}
+WITHOUT_REASONING = {"smollm2": QWEN[:2], "qwen2_5": QWEN[:2]}
 
 
 def templated_tokenizer(name, *more_special):
