@@ -76,7 +76,7 @@ def demo_display(results: Mapping[str, Result]) -> Group:
 
 
 def _label(name: str) -> str:
-    return name.upper() if name in METHODS else name
+    return name if name in ("starter", "group-vpo") else name.upper()
 
 
 def _heading(text: str) -> Text:

@@ -37,6 +37,16 @@ def test_a_new_package_installs_and_its_readme_uses_all_six_plugins(cli, monkeyp
 
 
 @pytest.mark.slow
+def test_a_new_episode_keeps_its_contract_and_trains(cli, monkeypatch):
+    cli("plugins", "new", "my-game", "--kind=episode")
+    install_into(monkeypatch, "my-game")
+    for command in fenced_commands("my-game/README.md"):
+        cli(*shlex.split(command.replace("--steps 20", "--steps 1"))[1:])
+    (result,) = Path("runs").glob("*/evals/*/result.json")
+    assert json.loads(result.read_text())["counts"]["solved"] > 0
+
+
+@pytest.mark.slow
 def test_a_new_packages_own_tests_pass(cli):
     cli("plugins", "new", "divsearch-two", "--kind=sampler,embedder")
     source = Path("divsearch-two/src").resolve()

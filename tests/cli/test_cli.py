@@ -173,4 +173,4 @@ def test_every_one_value_flag_is_refused_when_given_twice(cli):
                 said = cli(*words, flag.opts[0], "1", f"{flag.opts[0]}=2", status=2).stderr
                 assert f"{flag.opts[0]} takes one value" in said
                 tried.add((words[0], flag.opts[0]))
-    assert {("train", "--data"), ("train", "--method"), ("eval", "--seed")} <= tried
+    assert {("sweep", "--data"), ("train", "--method"), ("eval", "--seed")} <= tried

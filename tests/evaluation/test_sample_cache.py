@@ -10,7 +10,7 @@ import pytest
 from safetensors.torch import load_file, save_file
 
 import divsearch
-from divsearch.engines.local.sampler import Sampler
+from divsearch.engines.local.replies import Replies
 from tests.support.fixtures import json_lines, write_json_lines
 from tests.support.servers import by_seed, chat, refusal
 
@@ -107,27 +107,27 @@ def test_a_line_that_a_kill_cut_short_is_generated_again(served):
 
 @pytest.fixture
 def local(letters, tiny_llama, monkeypatch):
-    model, sample, batches = shutil.copytree(tiny_llama, "model"), Sampler._sample, []
+    model, finish, finished = shutil.copytree(tiny_llama, "model"), Replies.rollout, []
 
-    def counted(engine, jobs, *rest):
-        if len(batches) == run.stop_after:
+    def counted(*arguments):
+        if len(finished) == run.stop_after:
             raise KeyboardInterrupt
-        batches.append(sum(len(job.seeds) for job in jobs))
-        return sample(engine, jobs, *rest)
+        finished.append(finish(*arguments))
+        return finished[-1]
 
     def run(options=None, **flags):
-        batches.clear()
+        finished.clear()
         options = {"sampling.max_tokens": 6, "engine.batch_tokens": 100} | (options or {})
         result = divsearch.evaluate(model, data=letters, k=4, options=options, **flags)
-        return completions(result), sum(batches)
+        return completions(result), len(finished)
 
     run.stop_after = None
-    monkeypatch.setattr(Sampler, "_sample", counted)
+    monkeypatch.setattr(Replies, "rollout", counted)
     return run
 
 
 def test_an_interrupted_evaluation_goes_on_where_it_stopped(local):
-    local.stop_after = 3
+    local.stop_after = 12
     with pytest.raises(KeyboardInterrupt):
         local()
     local.stop_after = None

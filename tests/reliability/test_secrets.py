@@ -14,6 +14,7 @@ KEY, TOKEN = "correct-horse", "a1B2c3D4e5"
 @pytest.fixture(autouse=True)
 def own_environment():
     with mock.patch.dict(os.environ):
+        forget()  # Those of an earlier test in this process.
         yield
 
 

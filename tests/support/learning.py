@@ -37,7 +37,7 @@ def advantages_of(attempts, estimator, limit=None, **train):
     plan = SimpleNamespace(
         method=estimator,
         embedder=None,
-        task=SimpleNamespace(defines_solved=True),
+        task_of=lambda _: SimpleNamespace(defines_solved=True),
         train=TrainOptions(run_on_penalty=0, **train),
         sampling=Sampling(max_tokens=limit),
     )
@@ -55,7 +55,7 @@ def learn_once(data, model, batch, before=lambda model: None, engine=None, loss=
     options = {"train": {"kl": 0, "max_grad_norm": 1e9} | train, "engine": engine or {}}
     arguments = Arguments(
         method="grpo",
-        data=data,
+        data=[data],
         model=str(model),
         loss=loss,
         backend="local",

@@ -163,10 +163,10 @@ def test_a_run_that_learned_nothing_says_so(train, mazes, capsys):
 
 
 def test_the_plain_path_trains_and_says_so(train, tmp_path, capsys):
-    model = save_tiny_model(tmp_path / "windowed", "mistral", sliding_window=8)
+    model = save_tiny_model(tmp_path / "mixed", "lfm2", layer_types=["conv", "full_attention"])
     metrics = train(steps=2, model=model)["metrics"]
     assert metrics["grad_norm"] > 0 and metrics["sampler_gap"] < 1e-4
-    assert "plain path, because it attends through a sliding window" in capsys.readouterr().err
+    assert "plain path, because it has conv layers" in capsys.readouterr().err
 
 
 def test_the_run_records_its_own_sampling_and_not_the_checkpoints(train, tiny_llama):

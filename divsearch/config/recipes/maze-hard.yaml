@@ -18,4 +18,4 @@ train:
 methods:
   group-vpo:
     method: {k: 8}
-    train: {steps: 1200, validate_every: 600}
+    train: {steps: 1000, validate_every: 500}
