@@ -41,8 +41,8 @@ def new(
         typer.Option(
             "--kind",
             metavar="KIND",
-            help="task, weight-sampler, estimator, search-strategy, embedder or engine; by default, "
-            "all. `episode` writes a task with an environment.",
+            help="task, weight-sampler, estimator, search-strategy, embedder or engine; by "
+            "default, all. `episode` writes a task with an environment.",
         ),
     ] = None,
     as_json: flags.Json = False,

@@ -19,7 +19,9 @@ SAMPLING_ROWS, LEARNING_ROWS = 6, 3
 
 
 def _first(config: Any, *names: str) -> int:
-    values = (getattr(config, name, None) for name in names)
+    """The usual value of one that differs between layers, which `getattr` would refuse."""
+    stored = vars(config) if config else {}
+    values = (stored[name] if name in stored else getattr(config, name, None) for name in names)
     return next((value for value in values if isinstance(value, int) and value), 0)
 
 

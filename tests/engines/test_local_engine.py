@@ -143,6 +143,15 @@ def test_a_later_turn_goes_on_from_what_was_read(monkeypatch, architecture, keep
         turns = [(p.opening, p[len(p.opening) :], r.tokens) for p, r in pairs][1:]
 
 
+def test_first_and_later_turns_can_be_asked_for_together():
+    opening, sampler = [30, 31], Sampler(tiny_policy(), CHAT)
+    prompts = [opening, Continued(opening, [40], [50, 51]), [33]]
+    replies = sampler.complete(prompts, [[0]] * 3, Sampling(max_tokens=4))
+    for prompt, (reply,) in zip(prompts, replies, strict=True):
+        expected = stock_log_probs(tiny_model(), prompt, reply.tokens).detach()
+        np.testing.assert_allclose(reply.log_probs_T, expected, atol=2e-5)
+
+
 def test_replies_depend_on_their_seeds_alone():
     """User report 10."""
     expected = tokens_of(generate(tiny_policy(), PROMPTS, 16, stop=("zz",)))

@@ -35,7 +35,7 @@ def ragged_groups(seed, longest_reply=9):
 def gradients(model, log_probs):
     model.zero_grad()
     (log_probs * torch.linspace(-1, 1, len(log_probs), device=log_probs.device)).mean().backward()
-    return torch.cat([parameter.grad.flatten().cpu() for parameter in model.parameters()])
+    return torch.cat([p.grad.flatten().cpu() for p in model.parameters() if p.grad is not None])
 
 
 def stock(model, groups):

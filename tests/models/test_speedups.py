@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.flop_counter import FlopCounterMode
+from transformers import AutoConfig, AutoModelForCausalLM
 
 import divsearch
 from divsearch.core.sampling import Sampling
@@ -26,6 +27,9 @@ from tests.support.fixtures import BRIEF_STEPS
 from tests.support.runs import history, interrupt_at, weights
 from tests.support.tiny_models import (
     ACCELERATORS,
+    CPU,
+    FAMILIES,
+    SHAPE,
     VOCABULARY,
     byte_tokenizer,
     tiny_model,
@@ -76,6 +80,56 @@ def test_an_update_reuses_the_samplers_products(architecture):
     products = counter.get_flop_counts()["Global"]
     assert torch.ops.aten.addmm not in products
     assert products[torch.ops.aten.mm] == heads_operations(groups)
+
+
+SHARING_KEYS = {
+    "num_hidden_layers": 4,
+    "layer_types": ["sliding_attention", "full_attention"] * 2,
+    "sliding_window": 4,
+    "num_kv_shared_layers": 2,
+    "vocab_size_per_layer_input": VOCABULARY,
+    "pad_token_id": 0,
+}
+
+
+def gemma_with_a_tower():
+    torch.manual_seed(0)
+    vision = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+    vision |= {"num_attention_heads": 2, "image_size": 8, "patch_size": 2}
+    text = SHAPE | FAMILIES["gemma3_text"]
+    config = AutoConfig.for_model("gemma3", text_config=text, vision_config=vision)
+    config.mm_tokens_per_image = 4
+    return AutoModelForCausalLM.from_config(config).eval()
+
+
+@pytest.mark.usefixtures("counts_as_large")
+@pytest.mark.parametrize(
+    "make",
+    [
+        gemma_with_a_tower,
+        lambda: tiny_model(
+            "gemma4_text", **SHARING_KEYS, hidden_size_per_layer_input=0, global_head_dim=16
+        ),
+        lambda: tiny_model(
+            "gemma3n_text",
+            **SHARING_KEYS,
+            hidden_size_per_layer_input=8,
+            activation_sparsity_pattern=[0.0] * 4,
+        ),
+    ],
+    ids=["gemma3", "gemma4", "gemma3n"],
+)
+def test_so_does_a_model_with_a_tower_or_with_layers_that_share_keys(make):
+    policy, reference = Policy.of(make(), CPU), make()
+    activations = ActivationCache(policy.model, 1 << 24)
+    (sampled,) = Sampler(policy, CHAT, activations=activations).complete(
+        PROMPTS[:1], [range(3)], Sampling(max_tokens=8)
+    )
+    groups = [TokenGroup(PROMPTS[0], [reply.tokens for reply in sampled])]
+    with activations.playing(groups):
+        found = gradients(policy.model, policy.log_probs(groups))
+    expected = gradients(reference, stock(reference, groups))
+    torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-5)
 
 
 @pytest.mark.usefixtures("counts_as_large")

@@ -24,6 +24,10 @@ class Job:
     def so_far(self) -> Sequence[int]:
         return self.prompt[len(self.opening) :]
 
+    @property
+    def is_later(self) -> bool:
+        return len(self.prompt) > len(self.opening)
+
 
 Batch = list[list[Job]]
 """Each list of jobs has one opening."""
@@ -32,9 +36,9 @@ Batch = list[list[Job]]
 class Waiting:
     def __init__(self, jobs: Sequence[Job], max_tokens: int, *, shared: bool) -> None:
         self._max_tokens, self._shared = max_tokens, shared
-        groups: dict[int, list[Job]] = {}
+        groups: dict[tuple[int, bool], list[Job]] = {}
         for job in jobs:
-            groups.setdefault(id(job.opening), []).append(job)
+            groups.setdefault((id(job.opening), job.is_later), []).append(job)
         self._groups = deque(groups.values())
 
     def __bool__(self) -> bool:
@@ -49,6 +53,8 @@ class Waiting:
         count = opening = later = 0
         while self._groups:
             group = self._groups[0]
+            if batch and batch[0][0].is_later != group[0].is_later:
+                break  # Their first logits would come from different passes.
             opening = max(opening, len(group[0].opening))
             later = max(later, *(len(job.prompt) - len(job.opening) for job in group))
             per_group = opening if self._shared else 0

@@ -5,7 +5,7 @@ every product of its forward pass. They are kept, with each block's output. The 
 outputs up. Its backward pass then rebuilds one block at a time around the kept products.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -30,7 +30,7 @@ class ActivationCache:
         widths: dict[nn.Module, int] = {}
         for block in model.modules():
             if isinstance(block, GradientCheckpointingLayer) and (linears := large_linears(block)):
-                widths[block] = model.config.hidden_size
+                widths[block] = model.config.get_text_config().hidden_size
                 widths |= {layer: layer.out_features for layer in linears}
         for layer in widths:
             wrapper: Any = self._linear if isinstance(layer, nn.Linear) else self._block
@@ -85,7 +85,10 @@ class ActivationCache:
 
     def _block(self, block: nn.Module, compute: Any, *inputs: Any, **settings: Any) -> Any:
         others = [*inputs[1:], *settings.values()]
-        has_one_input = not any(isinstance(o, Tensor) and o.requires_grad for o in others)
+        # Some blocks hand their keys to later ones through a dictionary.
+        has_one_input = not any(
+            isinstance(o, Mapping) or (isinstance(o, Tensor) and o.requires_grad) for o in others
+        )
         if not (has_one_input and self._can_play(block)):
             return self._recorded(block, compute(*inputs, **settings))
 

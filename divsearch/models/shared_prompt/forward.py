@@ -146,11 +146,11 @@ def overridden(config: Any, name: str, value: object) -> Iterator[None]:
     if not (own := getattr(config, name, None)):
         yield
         return
-    setattr(config, name, value)
+    object.__setattr__(config, name, value)  # A config refuses values of another type.
     try:
         yield
     finally:
-        setattr(config, name, own)
+        object.__setattr__(config, name, own)
 
 
 def _set_attention(model: Any, name: str) -> None:
