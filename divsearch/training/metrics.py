@@ -83,7 +83,9 @@ def by_task(plan: Plan, batch: Sequence[Attempts]) -> Metrics:
     metrics = {k: v for k, v in rollout_metrics(batch).items() if not k.startswith("reward/")}
     for part in plan.parts:
         if own := [a for a in batch if part_of(plan.parts, a.question.problem) is part]:
-            metrics |= {f"task/{part.name}/{k}": v for k, v in rollout_metrics(own).items()}
+            measured = rollout_metrics(own)
+            del measured["entropy"]  # veRL gives it only for a whole step.
+            metrics |= {f"task/{part.name}/{key}": value for key, value in measured.items()}
     return metrics
 
 
