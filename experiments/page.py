@@ -32,10 +32,11 @@ TABLE = re.compile(r"(<!-- (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 HEADINGS = [metric.replace("reward-diversity", "Diversity") for metric in METRICS]
 COMPARED = ("best@1", "best@3", "best@30")
 HEADLINE = {
-    "countdown-before": "Before RL",
-    "countdown-grpo": "GRPO",
-    "countdown-grpo-best": "GRPO, at its best checkpoint",
-    "countdown-group-vpo": "group-vpo",
+    "starter": "Before RL",
+    "grpo": "GRPO",
+    "vpo": "VPO",
+    "mupo": "MUPO",
+    "group-vpo": "group-vpo",
 }
 PASSES = ("pass@1", "pass@4", "pass@16")
 
@@ -48,11 +49,11 @@ def current_page(page: Path) -> str:
 
 
 def headline() -> str:
-    rows = [
-        [label, *(_share(_stored(name).values_SP(metric).mean()) for metric in PASSES)]
-        for name, label in HEADLINE.items()
-    ]
-    return _table(["Mean of three seeds", *PASSES], rows)
+    rows = []
+    for name, label in HEADLINE.items():
+        first, third, _, thirtieth, diversity = _figures(_means(Stored.of(name, SEEDS)))
+        rows.append([label, first, third, thirtieth, diversity])
+    return _table(["Mean of three seeds", *COMPARED, "Diversity"], rows)
 
 
 def levels() -> str:
@@ -136,22 +137,6 @@ def _stored(name: str) -> Stored:
     return Stored.of(name, ARMS[name].stored_seeds)
 
 
-def draw_countdown(file: Path) -> None:
-    from matplotlib.figure import Figure
-
-    figure, ks = Figure(figsize=(6, 3.2), layout="constrained"), [1, 4, 16]
-    axes = figure.subplots()
-    for name, label in HEADLINE.items():
-        means = [_stored(name).values_SP(metric).mean() for metric in PASSES]
-        axes.plot(ks, means, marker="o", label=label, linestyle="-" if ARMS[name].method else ":")
-    axes.set(xscale="log", xlabel="k, the answers sampled", ylabel="pass@k", ylim=(0, None))
-    axes.set_xticks(ks, list(map(str, ks)))
-    axes.minorticks_off()
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
-    figure.savefig(file, dpi=130)
-
-
 def _one_seed(names: Iterable[str]) -> list[list[str]]:
     """Each figure with its interval over the problems."""
     rows = []
@@ -221,4 +206,3 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 if __name__ == "__main__":
     for path in PAGES:
         path.write_text(current_page(path), encoding="utf-8")
-    draw_countdown(ROOT / "docs" / "images" / "countdown.png")

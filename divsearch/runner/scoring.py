@@ -77,7 +77,7 @@ def score_rollouts(
 
     Without `graded` the answers are only read, and their rewards are 0.
     """
-    if task.has_episodes:
+    if any(rollout.ending for _, _, rollout in replies):  # A baseline's answers are only text.
         return _score_episodes(task, [(p, episode) for p, _, episode in replies], graded=graded)
     read = [(p, reply, read_answers(task, p, count, reply)) for p, count, reply in replies]
     return score_answers(task, read, graded=graded)
