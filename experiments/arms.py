@@ -77,7 +77,6 @@ COUNTDOWN = {
     "countdown-grpo-best": replace(_COUNTDOWN, method="grpo", stops_early=True),
     "countdown-group-vpo": replace(_COUNTDOWN, method="group-vpo"),
     "countdown-mupo": replace(_COUNTDOWN, method="mupo", seeds=(0,)),
-    "countdown-vpo": replace(_COUNTDOWN, method="vpo", seeds=(0,)),
 }
 FORMULA = {
     f"formula-{method or 'before'}": replace(_FORMULA, method=method)

@@ -118,7 +118,7 @@ ROWS = {
     "cpu-unequal": Row(SMOL, 16, 64, 256, 2, {"cache": "continuous"}, "generate", mean_tokens=32),
     "cpu-gemma3": Row("Gemma3-small", 2, 512, 32, 5, STATIC | {"batch": 2}),
     "cpu-qwen3.5": Row("Qwen3.5-small", 2, 512, 32, 5, DYNAMIC | {"batch": 2}),
-    "cpu-episodes": Row(SMOL, 2, 128, 8, 3, DYNAMIC | {"batch": 4}, turns=8),
+    "cpu-episodes": Row(SMOL, 1, 128, 8, 3, DYNAMIC | {"batch": 4}, turns=8),
     "gpu-long-prompt": Row(QWEN, 8, 2048, 256, 6, DYNAMIC | {"batch": 4}),
     "gpu-short-prompt": Row(QWEN, 16, 128, 512, 3, DYNAMIC | {"batch": 8}),
     "gpu-sampling": Row(QWEN, 4, 2048, 256, 3, DYNAMIC, "generate", samples=30),
