@@ -1,13 +1,10 @@
-"""Faster matrix products on a CPU: choosing the kernel, and weights packed for decoding.
+"""Faster matrix products on a CPU: a kernel for decoding, and gradients that add up in place.
 
-An ordinary product lays its weights out for MKL again each time, which for a few rows is most of
-its work.
+An ordinary product first copies its weights into a layout of its own, which for a few rows is half
+of its work. With the factors swapped, oneDNN copies the rows, and reads the weights where they lie.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -16,9 +13,9 @@ from torch import Tensor, nn
 
 FEWEST_WEIGHTS = 1 << 16
 """A smaller layer's product costs less than any shortcut to it."""
-FEW_ROWS = range(4, 65)
-STEADY_PASSES = 4
-"""Packing costs several passes, so it waits until the number of rows has settled."""
+FEW_ROWS = range(4, 33)
+LANES = 8
+"""Rows are padded to whole vectors, which also leaves oneDNN few shapes to make code for."""
 
 
 def product(layer: nn.Linear, inputs: Tensor, outputs: Callable[[], Tensor]) -> Tensor:
@@ -51,54 +48,21 @@ def large_linears(model: nn.Module) -> list[nn.Linear]:
     ]
 
 
-@dataclass
-class _Copy:
-    """It serves only the number of rows that it was made for, so fewer are padded."""
-
-    weight: Tensor | None = None
-    rows: int = 0
-    last_rows: int = 0
-    passes: int = 0
-    """Those in a row that have had `last_rows`."""
-
-    def serves(self, rows: int) -> bool:
-        return 0.75 * self.rows <= rows <= self.rows
+def speed_up_decoding(model: nn.Module) -> None:
+    """For a float32 model on a CPU. Only x86 builds of torch have both kernels."""
+    if torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available():
+        for layer in large_linears(model):
+            layer.forward = partial(_linear, layer)  # type: ignore[method-assign]
 
 
-class PackedWeights:
-    def __init__(self, model: nn.Module) -> None:
-        self._copies: dict[nn.Linear, _Copy] | None = None
-        has_kernel = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
-        layers = large_linears(model) if has_kernel else []
-        self.bytes = sum(4 * layer.weight.numel() for layer in layers)
-        for layer in layers:
-            layer.forward = partial(self._product, layer)  # type: ignore[method-assign]
-
-    @contextmanager
-    def in_use(self) -> Iterator[None]:
-        """For a block with no gradients, in which the weights do not change."""
-        self._copies = defaultdict(_Copy)
-        try:
-            yield
-        finally:
-            self._copies = None
-
-    def _product(self, layer: nn.Linear, inputs: Tensor) -> Tensor:
-        rows = inputs.numel() // layer.in_features
-        if self._copies is None or rows not in FEW_ROWS:
-            return nn.functional.linear(inputs, layer.weight, layer.bias)
-        copy = self._copies[layer]
-        copy.passes, copy.last_rows = copy.passes + 1 if rows == copy.last_rows else 1, rows
-        if not copy.serves(rows) and copy.passes >= STEADY_PASSES:
-            copy.rows, copy.weight = (
-                rows,
-                torch.ops.mkl._mkl_reorder_linear_weight(layer.weight, rows),
-            )
-        if not copy.serves(rows):
-            return nn.functional.linear(inputs, layer.weight, layer.bias)
-        flat = inputs.flatten(0, -2)
-        padded = flat if rows == copy.rows else nn.functional.pad(flat, (0, 0, 0, copy.rows - rows))
-        outputs = torch.ops.mkl._mkl_linear(
-            padded, copy.weight, layer.weight, layer.bias, copy.rows
-        )
-        return outputs[:rows].unflatten(0, inputs.shape[:-1])
+def _linear(layer: nn.Linear, inputs: Tensor) -> Tensor:
+    rows = inputs.numel() // layer.in_features
+    if torch.is_grad_enabled() or rows not in FEW_ROWS:
+        return nn.functional.linear(inputs, layer.weight, layer.bias)
+    flat = inputs.reshape(rows, -1)
+    padded = nn.functional.pad(flat, (0, 0, 0, -rows % LANES)) if rows % LANES else flat
+    turned = torch.ops.mkldnn._linear_pointwise(layer.weight, padded, None, "none", [], "")
+    outputs = turned.T[:rows].contiguous()
+    if layer.bias is not None:
+        outputs += layer.bias
+    return outputs.view(*inputs.shape[:-1], -1)

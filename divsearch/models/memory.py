@@ -20,7 +20,7 @@ USABLE_SHARE, USABLE_SHARE_OF_A_GPU = 0.8, 0.9
 WORKING_SHARE = 0.5
 """Of what the weights leave. The rest is for the estimates' error, and for logits."""
 SAMPLING_SHARE_ON_A_GPU = 0.7
-"""A cache's size is known exactly, and a GPU keeps no products or packed weights beside it."""
+"""A cache's size is known exactly, and a GPU keeps no products beside it."""
 FEWEST_TOKENS = 256
 MOST_LEARNED, MOST_SAMPLED, MOST_SAMPLED_ON_A_CPU = 1 << 15, 1 << 20, 1 << 15
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")

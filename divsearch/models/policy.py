@@ -12,7 +12,7 @@ from torch import Tensor
 
 from divsearch.models.devices import Placement
 from divsearch.models.head import Head, score_tokens, separable_head
-from divsearch.models.matmul import PackedWeights
+from divsearch.models.matmul import speed_up_decoding
 from divsearch.models.shared_prompt.forward import (
     enable_sharing,
     keep_softcap,
@@ -31,7 +31,6 @@ class Policy:
     """Why each reply computes its own copy of the prompt, if it does."""
     head: Head | None
     """The last layer, if it can be applied to a few tokens at a time."""
-    packed: PackedWeights | None
 
     @staticmethod
     def of(model: Any, placement: Placement, *, share_prompt: bool = True) -> "Policy":
@@ -44,8 +43,9 @@ class Policy:
             torch.backends.cuda.enable_cudnn_sdp(False)
         head = separable_head(model)
         reason = enable_sharing(model) if share_prompt else "engine.share_prompt is off"
-        packed = PackedWeights(model) if placement.is_plain_cpu else None
-        return Policy(model, placement, reason, head, packed)
+        if placement.is_plain_cpu:
+            speed_up_decoding(model)
+        return Policy(model, placement, reason, head)
 
     @property
     def shares_prompt(self) -> bool:

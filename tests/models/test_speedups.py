@@ -13,8 +13,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 import divsearch
 from divsearch.core.sampling import Sampling
 from divsearch.engines.local.sampler import Sampler
-from divsearch.models import head, memory
-from divsearch.models import matmul as packed_weights
+from divsearch.models import head, matmul, memory
 from divsearch.models.chat import Chat
 from divsearch.models.devices import Placement
 from divsearch.models.policy import Policy
@@ -42,7 +41,7 @@ PROMPTS = [[30, 31, 32, 33, 34], [40], [50, 51, 52]]
 
 @pytest.fixture
 def counts_as_large(monkeypatch):
-    monkeypatch.setattr(packed_weights, "FEWEST_WEIGHTS", 1)
+    monkeypatch.setattr(matmul, "FEWEST_WEIGHTS", 1)
 
 
 def assert_is_stock(policy, groups, found, architecture="llama"):
@@ -182,6 +181,23 @@ def test_a_run_with_every_shortcut_resumes_to_the_same_bytes(letters, tiny_llama
         divsearch.train("grpo", out="stopped", **asked)
     divsearch.train(out="stopped", resume=True)
     assert weights("stopped") == weights("whole")
+
+
+@pytest.mark.usefixtures("counts_as_large")
+@pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="the kernel is for x86")
+@pytest.mark.parametrize("bias", [True, False])
+def test_a_few_rows_take_the_decoding_kernel_and_follow_changed_weights(bias):
+    torch.manual_seed(0)
+    layer = torch.nn.Linear(37, 21, bias=bias)
+    matmul.speed_up_decoding(layer)
+    for rows in range(1, matmul.FEW_ROWS.stop + 2):
+        inputs = torch.randn(1, 37, rows).mT
+        with torch.no_grad(), FlopCounterMode(display=False) as counter:
+            layer.weight += 0.01
+            found = layer(inputs)
+        assert (counter.get_total_flops() == 0) == (rows in matmul.FEW_ROWS)
+        torch.testing.assert_close(found, layer(inputs))
+        assert found.is_contiguous()
 
 
 @pytest.mark.parametrize("architecture", ["llama", "gemma2", "gemma3_text", "gpt_oss"])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, count
@@ -24,9 +24,6 @@ from divsearch.models.shared_prompt.cache import Past
 from divsearch.models.shared_prompt.decoder import Cohort, Logits, advance
 from divsearch.models.shared_prompt.graphs import GraphedSteps, Step, cuda_graph
 from divsearch.models.token_groups import Continued
-
-WORTH_PACKING = 32
-"""Shorter replies end before packed weights have repaid their making."""
 
 Pasts = dict[tuple[int, ...], dict[tuple[int, ...], Past]]
 """By the opening, and then by the tokens that followed it."""
@@ -105,21 +102,19 @@ class Sampler:
                 finish(job, NO_ROOM)
         earlier, self._pasts = self._pasts, {}
         call = _Call(self, sampling, max_tokens, finish, earlier, budget if are_turns else 0)
-        with self._decoding(packs=max_tokens >= WORTH_PACKING):
+        with self._decoding():
             (call.share if self.policy.shares_prompt else call.sample_plainly)(waiting, budget)
         self._pasts = call.kept
         return [[done[job.place] for job in own] for own in asked]
 
     @contextmanager
-    def _decoding(self, *, packs: bool) -> Iterator[None]:
-        placement, packed = self.policy.placement, self.policy.packed
-        fits = packs and packed and 0 < packed.bytes <= self._memory.working_bytes // 2
+    def _decoding(self) -> Iterator[None]:
+        placement = self.policy.placement
         with (
             # Inference mode is quicker, but autocast may not keep its copies of the weights in it.
             torch.inference_mode() if placement.is_plain_cpu else torch.no_grad(),
             placement.autocast(),
             placement.current(),
-            packed.in_use() if packed and fits else nullcontext(),
         ):
             yield
 

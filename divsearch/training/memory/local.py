@@ -67,10 +67,8 @@ def _sampling(work: Workload, memory: Memory, held: Phase) -> tuple[Phase, int]:
     budget = work.batch_tokens or memory.sampling_tokens()
     prompts, replies = _cut(work, budget, work.train.batch_size, memory.reply_tokens())
     read = prompts * work.prompt_tokens
-    packed = FULL * model.matrix_weights * _is_plain_cpu(work)
     sampling = replace(
         held,
-        weights=held.weights + (packed if packed <= memory.working_bytes // 2 else 0),
         cache=(read + replies * work.reply_tokens) * model.cache_bytes,
         activations=held.activations + max(read * model.reading_bytes, replies * model.reply_bytes),
     )
