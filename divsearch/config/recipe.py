@@ -3,11 +3,9 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import yaml
-
-from divsearch.core.errors import UsageError, describe, unknown_name
-from divsearch.registry.settings import SettingsLoader, Tree, as_tree, merge, section
-from divsearch.store.formats import FORMAT, Record, as_record, read_yaml
+from divsearch.core.errors import UsageError, unknown_name
+from divsearch.registry.settings import Tree, as_tree, merge, section
+from divsearch.store.formats import FORMAT, Record, as_record, read_settings
 
 SHIPPED = Path(__file__).with_name("recipes")
 SECTIONS = (
@@ -78,13 +76,7 @@ def layer_settings(*layers: Tree) -> Tree:
 
 def _read_yaml(path: Path) -> Tree:
     fix = "docs/configuration.md shows a whole recipe."
-    try:
-        fields = read_yaml(path, SettingsLoader)
-    except (yaml.YAMLError, ValueError) as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f"{path}, line {mark.line + 1}," if mark else str(path)
-        reason = getattr(error, "problem", None) or describe(error)
-        raise UsageError(f"The recipe {place} cannot be read: {reason}.", fix) from error
+    fields = read_settings(path, "recipe", fix)
     if not isinstance(fields, dict):
         raise UsageError(f"The recipe {path} is not a mapping of sections.", fix)
     # As in a Compose file, a key that starts with `x-` only holds anchors.

@@ -7,17 +7,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import NonNegativeInt, PositiveInt, TypeAdapter, ValidationError
 
 from divsearch.core import limits, secrets
 from divsearch.core.endpoint_options import ChatOptions
-from divsearch.core.errors import UsageError, describe
+from divsearch.core.errors import UsageError
 from divsearch.core.sampling import Sampling
 from divsearch.programs.options import EvaluatorOptions, EvolveOptions
-from divsearch.registry.settings import SettingsLoader, Tree, as_tree, flatten
+from divsearch.registry.settings import Tree, as_tree, flatten
 from divsearch.search.evolve import Evolve
-from divsearch.store.formats import read_yaml
+from divsearch.store.formats import read_settings
 from divsearch.store.rows import read_whole
 
 SCHEMAS: dict[str, Any] = {
@@ -203,13 +202,7 @@ def _weight(model: dict[str, Any]) -> float:
 
 def _read(path: Path) -> dict[str, Any]:
     fix = "docs/evolve.md shows a config."
-    try:
-        fields = read_yaml(path, SettingsLoader)
-    except (yaml.YAMLError, ValueError) as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f"{path}, line {mark.line + 1}," if mark else str(path)
-        reason = getattr(error, "problem", None) or describe(error)
-        raise UsageError(f"The config {place} cannot be read: {reason}.", fix) from None
+    fields = read_settings(path, "config", fix)
     if not isinstance(fields := {} if fields is None else fields, dict):
         raise UsageError(f"The config {path} is not a mapping of settings.", fix)
     if limits.nests_too_deep(fields):

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from divsearch.core import limits
 from divsearch.core.environment import installed_version
 from divsearch.core.errors import UsageError, describe
-from divsearch.registry.settings import StrictLoader
+from divsearch.registry.settings import SettingsLoader, StrictLoader
 from divsearch.store.rows import read_whole
 
 FORMAT = 1
@@ -50,6 +50,18 @@ def read_yaml(path: Path, loader: type[StrictLoader] = StrictLoader) -> Any:
         return yaml.load(read_whole(path, limits.YAML_BYTES), loader)
     except RecursionError as error:
         raise limits.too_deep(path) from error
+
+
+def read_settings(path: Path, kind: str, fix: str) -> Any:
+    """A YAML file that a user wrote, such as a recipe."""
+    try:
+        return read_yaml(path, SettingsLoader)
+    except (yaml.YAMLError, ValueError) as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f"{path}, line {mark.line + 1}," if mark else str(path)
+        reason = getattr(error, "problem", None) or describe(error)
+        # The parser's own message quotes the line, which may hold a key.
+        raise UsageError(f"The {kind} {place} cannot be read: {reason}.", fix) from None
 
 
 def holds_record(path: Path, schema: type[Record]) -> bool:
