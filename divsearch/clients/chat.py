@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import groupby
 from operator import itemgetter
@@ -26,10 +27,10 @@ from divsearch.core.messages import (
 )
 from divsearch.core.rollout import Rollout
 from divsearch.core.sampling import Sampling, stop_position
+from divsearch.core.seeds import SEED_RANGE
 
 PATH = "chat/completions"
 CHECK_PROMPT, CHECK_TOKENS = "Say OK.", 16
-SEED_RANGE = 2**31  # Some servers keep a seed in 32 bits, with a sign.
 BROKEN_OFF = ("abort", "content_filter", "error")
 DIALECTS = ("vllm", "transformers")
 """Ways to overrule a server's own top-k, min-p and penalties, which OpenAI's API cannot name."""
@@ -91,6 +92,12 @@ class ChatClient:
     options: ChatOptions
     model: str
     dialect: str | None = None
+    endpoint: Endpoint | None = None
+
+    @contextmanager
+    def connected(self) -> Iterator["ChatClient"]:
+        with self._route[0].connected() as endpoint:
+            yield replace(self, endpoint=endpoint)
 
     def check(self, sampling: Sampling) -> None:
         """Proves the address, the key, the model, and that the server takes these fields."""
@@ -134,8 +141,9 @@ class ChatClient:
     @property
     def _route(self) -> tuple[Endpoint, str, type[_Reply]]:
         if self.dialect == OLLAMA:
-            return Endpoint(ollama.endpoint_options(self.options)), ollama.PATH, _OllamaReply
-        return Endpoint(self.options), PATH, _Reply
+            options = ollama.endpoint_options(self.options)
+            return self.endpoint or Endpoint(options), ollama.PATH, _OllamaReply
+        return self.endpoint or Endpoint(self.options), PATH, _Reply
 
     def _trial(self, sampling: Sampling) -> _Reply | Failure:
         endpoint, path, schema = self._route

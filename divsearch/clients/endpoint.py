@@ -4,12 +4,14 @@ import asyncio
 import json
 import re
 import ssl
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+import threading
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import openai
-from anyio.from_thread import start_blocking_portal
+from anyio.from_thread import BlockingPortal, start_blocking_portal
 from pydantic import BaseModel
 
 from divsearch.clients.failures import Failure, Fault, read_key
@@ -33,10 +35,28 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, repr=False)
 class Session:
+    portal: BlockingPortal
     client: openai.AsyncOpenAI
     options: EndpointOptions
     key: str | None
     extra_body: Body
+
+    def run(self, work: Callable[["Session"], Awaitable[T]]) -> T:
+        """Ctrl-C cancels the work, and waits for that, so that no callback comes later."""
+        ended = threading.Event()
+
+        async def to_its_end() -> T:
+            try:
+                return await work(self)
+            finally:
+                ended.set()
+
+        future = self.portal.start_task_soon(to_its_end)
+        try:
+            return future.result()
+        finally:
+            future.cancel()
+            ended.wait()
 
     async def send(
         self, path: str, body: Body | None, schema: type[ReplyT], *, is_check: bool = False
@@ -122,9 +142,10 @@ class _Models(BaseModel):
 
 @dataclass(frozen=True)
 class Endpoint:
-    """Holds neither the key nor a connection, so it can be shared by threads, and pickled."""
+    """Threads can share it. Until it is `connected` it holds no key, and can be pickled."""
 
     options: EndpointOptions
+    session: Session | None = None
 
     def listed_models(self) -> dict[str, str | None]:
         """Each name, with what it was loaded from if the server says, as vLLM does."""
@@ -176,21 +197,25 @@ class Endpoint:
             lambda session: session.send_each(path, bodies, count, schema, check, on_outcome)
         )
 
-    def _run(self, work: Callable[[Session], Awaitable[T]]) -> T:
+    @contextmanager
+    def connected(self) -> Iterator["Endpoint"]:
+        """The same endpoint, which keeps its client and its connections from call to call."""
         options = self.options
         key, url = read_key(options), reveal(options.base_url, f"{options.section}.base_url")
         extra_body = reveal(options.extra_body, f"{options.section}.extra_body")
+        # Given no key, the package would take OPENAI_API_KEY by itself.
+        client = openai.AsyncOpenAI(
+            base_url=url,
+            api_key=key or "unused",
+            max_retries=options.retries,
+            http_client=_loopback_client() if LOOPBACK.match(url) else None,
+        )
+        # A loop of its own, since the caller's thread may be running one.
+        with start_blocking_portal() as portal, portal.wrap_async_context_manager(client):
+            yield Endpoint(options, Session(portal, client, options, key, extra_body))
 
-        async def in_session() -> T:
-            # Given no key, the package would take OPENAI_API_KEY by itself.
-            async with openai.AsyncOpenAI(
-                base_url=url,
-                api_key=key or "unused",
-                max_retries=options.retries,
-                http_client=_loopback_client() if LOOPBACK.match(url) else None,
-            ) as client:
-                return await work(Session(client, options, key, extra_body))
-
-        # A loop of its own, since the caller's thread may be running one. Ctrl-C cancels it.
-        with start_blocking_portal() as portal:
-            return portal.call(in_session)
+    def _run(self, work: Callable[[Session], Awaitable[T]]) -> T:
+        if self.session:
+            return self.session.run(work)
+        with self.connected() as endpoint:
+            return endpoint._run(work)

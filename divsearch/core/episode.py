@@ -15,8 +15,6 @@ from divsearch.core.problem import Problem, Prompting
 from divsearch.core.reply import Reply
 from divsearch.core.task import Rewards, Task
 
-SEED_RANGE = 2**31
-
 Said = str | Sequence[Message]
 """Bare text is one user message."""
 

@@ -5,6 +5,9 @@ import json
 
 import numpy as np
 
+SEED_RANGE = 2**31
+"""Of the seeds that others are given. Some servers and games keep one in 32 bits, with a sign."""
+
 
 def content_hash(value: object) -> str:
     """The SHA-256 of a JSON value, whatever the order of its keys."""

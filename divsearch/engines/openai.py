@@ -1,11 +1,14 @@
 """The `openai` engine."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any
+
+from pydantic import PrivateAttr
 
 from divsearch.core.console import say, warn
 from divsearch.core.endpoint_options import ChatOptions
-from divsearch.core.engine import Engine, OnReply, Request
+from divsearch.core.engine import Engine, Model, OnReply, Request
 from divsearch.core.rollout import Rollout
 from divsearch.core.sampling import Sampling
 
@@ -18,6 +21,8 @@ class OpenAIEngine(Engine, ChatOptions):
     is_remote = True
 
     _client: Any = None
+    _connected: Any = None
+    _held: ExitStack = PrivateAttr(default_factory=ExitStack)
 
     def served_models(self) -> Mapping[str, str | None]:
         from divsearch.clients.endpoint import Endpoint
@@ -38,6 +43,13 @@ class OpenAIEngine(Engine, ChatOptions):
     def fingerprint(self) -> object:
         return [self.base_url, self._client.dialect, self.extra_body]
 
+    def load(self, model: Model, sampling: Sampling) -> None:
+        self._connected = self._held.enter_context(self._client.connected())
+
+    def close(self) -> None:
+        self._connected = None
+        self._held.close()
+
     def generate(
         self,
         requests: Sequence[Request],
@@ -55,7 +67,7 @@ class OpenAIEngine(Engine, ChatOptions):
                 on_reply(index, completion)
 
         prompts = [(request.messages, seed) for request in requests for seed in request.seeds]
-        completions = iter(self._client.complete(prompts, sampling, hear))
+        completions = iter((self._connected or self._client).complete(prompts, sampling, hear))
         results = [[next(completions) for _ in request.seeds] for request in requests]
         if sampling.temperature > 0 and _never_vary(results):
             warn(

@@ -14,13 +14,13 @@ from torch import nn
 
 from divsearch.config.options import WarmupOptions
 from divsearch.core.console import Progress, say, showing
-from divsearch.core.episode import SEED_RANGE, EpisodeTask, demonstrated
+from divsearch.core.episode import EpisodeTask, demonstrated
 from divsearch.core.errors import DivsearchError, UsageError
 from divsearch.core.interrupts import deferring_interrupts
 from divsearch.core.messages import Message, as_messages
 from divsearch.core.problem import Problem, Prompting
 from divsearch.core.sampling import Sampling
-from divsearch.core.seeds import derive_rng
+from divsearch.core.seeds import SEED_RANGE, derive_rng
 from divsearch.core.task import Task
 from divsearch.models.chat import Chat
 from divsearch.models.policy import Policy

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from divsearch.core.episode import SEED_RANGE, Environment, EpisodeTask, Said
+from divsearch.core.episode import Environment, EpisodeTask, Said
 from divsearch.core.errors import UsageError
 from divsearch.core.messages import Message, as_messages, images_in
 from divsearch.core.problem import Problem, Prompting
 from divsearch.core.rollout import Ending, Rollout
+from divsearch.core.seeds import SEED_RANGE
 from divsearch.core.task import Rewards
 
 

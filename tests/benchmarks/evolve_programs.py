@@ -54,7 +54,7 @@ def children_seconds():
 def run(tool, problem, seed, budget, arguments):
     """The best score, and the CPU and wall seconds of all the tool's processes."""
     with ScriptedServer() as server, tempfile.TemporaryDirectory() as folder:
-        server.script = seeded(seed)
+        server.script, server.keeps_alive = seeded(seed), True
         config = {
             "max_iterations": budget,
             "random_seed": seed,

@@ -1,5 +1,6 @@
 import asyncio
 import pickle
+import signal
 import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ import divsearch
 from divsearch.clients import ollama
 from divsearch.clients.chat import LLAMA_CPP, ChatClient
 from divsearch.clients.failures import key_variable
+from divsearch.core.engine import Model, Request
 from divsearch.core.messages import as_messages
 from divsearch.core.rollout import GIVEN_UP
 from divsearch.core.sampling import Sampling
@@ -29,6 +31,36 @@ def client(server, **options):
 def complete(server, count=1, sampling=SAMPLING, **options):
     prompts = [(as_messages("Hello."), seed) for seed in range(count)]
     return client(server, **options).complete(prompts, sampling)
+
+
+@pytest.mark.parametrize(("keeps_alive", "connections"), [(True, 1), (False, 3)])
+def test_a_loaded_engine_keeps_its_connection_if_the_server_does(server, keeps_alive, connections):
+    server.keeps_alive, threads = keeps_alive, set(threading.enumerate())
+    engine = OpenAIEngine(base_url=server.url, retries=0)
+    engine.check("served", SAMPLING)
+    engine.load(Model("served"), SAMPLING)
+    for seed in range(3):
+        ((reply,),) = engine.generate([Request(as_messages("Hello."), [seed])], SAMPLING)
+        assert not reply.error
+    assert len({call.port for call in server.samples}) == connections
+    engine.close()
+    assert not [t for t in set(threading.enumerate()) - threads if "portal" in t.name]
+
+
+def test_ctrl_c_drops_the_requests_of_a_connected_client_and_leaves_it_usable(server):
+    def interrupt(_):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        return HANG
+
+    prompts, heard = [(as_messages("Hello."), seed) for seed in range(5)], []
+    with client(server, concurrency=1).connected() as connected:
+        server.script = interrupt
+        with pytest.raises(KeyboardInterrupt):
+            connected.complete(prompts, SAMPLING, lambda *outcome: heard.append(outcome))
+        server.script = by_seed
+        server.closing.set()  # A request that still waited would now fail, and be tried again.
+        assert not any(reply.error for reply in connected.complete(prompts, SAMPLING))
+    assert (len(server.calls), heard) == (6, [])
 
 
 def test_a_429_is_tried_again_no_sooner_than_it_asks(server):

@@ -31,6 +31,8 @@ class Call:
     body: dict
     headers: object
     time: float
+    port: int
+    """The client's, which tells its connections apart."""
 
     @property
     def prompt(self):
@@ -96,7 +98,7 @@ class ScriptedServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.script, self.models, self.calls = by_seed, ["served"], []
-        self.prefix, self.roots = "", {}
+        self.prefix, self.roots, self.keeps_alive = "", {}, False
         self.closing = threading.Event()
 
     @property
@@ -114,6 +116,12 @@ class ScriptedServer(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    disable_nagle_algorithm = True
+
+    @property
+    def protocol_version(self):
+        return "HTTP/1.1" if self.server.keeps_alive else "HTTP/1.0"
+
     def do_GET(self):
         models = [{"id": name, "root": self.server.roots.get(name)} for name in self.server.models]
         listing = Reply({"data": models})
@@ -121,7 +129,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        call = Call(self.path, body, self.headers, time.monotonic())
+        call = Call(self.path, body, self.headers, time.monotonic(), self.client_address[1])
         self.server.calls.append(call)
         is_known = self.path.removeprefix(self.server.prefix) in (
             "/v1/chat/completions",
