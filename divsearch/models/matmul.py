@@ -48,11 +48,16 @@ def large_linears(model: nn.Module) -> list[nn.Linear]:
     ]
 
 
-def speed_up_decoding(model: nn.Module) -> None:
-    """For a float32 model on a CPU. Only x86 builds of torch have both kernels."""
-    if torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available():
-        for layer in large_linears(model):
+def speed_up(model: nn.Module) -> None:
+    """For a float32 model on a CPU."""
+    layers = large_linears(model)
+    if torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available():  # On x86.
+        for layer in layers:
             layer.forward = partial(_linear, layer)  # type: ignore[method-assign]
+    for table in model.modules():
+        # A tied head has made the gradient dense by then, so only the rows read need be added.
+        if isinstance(table, nn.Embedding) and any(table.weight is each.weight for each in layers):
+            table.sparse = True
 
 
 def _linear(layer: nn.Linear, inputs: Tensor) -> Tensor:

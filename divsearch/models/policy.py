@@ -12,7 +12,7 @@ from torch import Tensor
 
 from divsearch.models.devices import Placement
 from divsearch.models.head import Head, score_tokens, separable_head
-from divsearch.models.matmul import speed_up_decoding
+from divsearch.models.matmul import speed_up
 from divsearch.models.shared_prompt.forward import (
     enable_sharing,
     keep_softcap,
@@ -44,7 +44,7 @@ class Policy:
         head = separable_head(model)
         reason = enable_sharing(model) if share_prompt else "engine.share_prompt is off"
         if placement.is_plain_cpu:
-            speed_up_decoding(model)
+            speed_up(model)
         return Policy(model, placement, reason, head)
 
     @property

@@ -189,7 +189,7 @@ def test_a_run_with_every_shortcut_resumes_to_the_same_bytes(letters, tiny_llama
 def test_a_few_rows_take_the_decoding_kernel_and_follow_changed_weights(bias):
     torch.manual_seed(0)
     layer = torch.nn.Linear(37, 21, bias=bias)
-    matmul.speed_up_decoding(layer)
+    matmul.speed_up(layer)
     for rows in range(1, matmul.FEW_ROWS.stop + 2):
         inputs = torch.randn(1, 37, rows).mT
         with torch.no_grad(), FlopCounterMode(display=False) as counter:
@@ -198,6 +198,21 @@ def test_a_few_rows_take_the_decoding_kernel_and_follow_changed_weights(bias):
         assert (counter.get_total_flops() == 0) == (rows in matmul.FEW_ROWS)
         torch.testing.assert_close(found, layer(inputs))
         assert found.is_contiguous()
+
+
+@pytest.mark.usefixtures("counts_as_large")
+@pytest.mark.parametrize("tied", [True, False])
+@pytest.mark.parametrize("shared", [True, False])
+def test_a_tied_embedding_adds_only_its_rows_and_leaves_a_dense_gradient(tied, shared):
+    model, reference = (tiny_model("llama", tie_word_embeddings=tied) for _ in range(2))
+    policy, groups = Policy.of(model, CPU, share_prompt=shared), ragged_groups(2)
+    assert model.get_input_embeddings().sparse == tied
+    torch.testing.assert_close(
+        gradients(model, policy.log_probs(groups)),
+        gradients(reference, stock(reference, groups)),
+        atol=1e-5,
+        rtol=0,
+    )
 
 
 @pytest.mark.parametrize("architecture", ["llama", "gemma2", "gemma3_text", "gpt_oss"])
