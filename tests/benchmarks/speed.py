@@ -3,7 +3,8 @@
 python -m tests.benchmarks.speed [ROW]... [--json] [--steps N] [--tune] [--scale N]
 
 Each side runs in a process of its own, in turn. `--tune` first tries the peer's caches and batch
-sizes; otherwise it gets the row's own. `--scale N` times only our side, on N times the prompts too.
+sizes, on a part of the work; otherwise it gets the row's own. `--scale N` times only our side, on
+N times the prompts too.
 """
 
 import argparse
@@ -14,6 +15,7 @@ import sys
 import tempfile
 import time
 from dataclasses import asdict, replace
+from operator import itemgetter
 from pathlib import Path
 
 import torch
@@ -24,7 +26,9 @@ sys.path.insert(0, str(ROOT))  # So that it runs as a script too.
 from tests.benchmarks.speed_work import ROWS, matrix_rate, save_model  # noqa: E402
 from tests.support.gguf_models import obstacle  # noqa: E402
 
-CACHES = ("dynamic", "static", "continuous")
+CACHES = ("dynamic", "static", "continuous-8", "continuous-16", "continuous-32", "continuous-64")
+BATCHES = (2, 4, 1, 8)
+TRIAL_LAYERS = 6
 SERVER_SETTINGS = [
     {"slots": slots, "flash": flash} for slots in (30, 60) for flash in ("off", "on")
 ]
@@ -56,29 +60,28 @@ def run(side, row, model, steps, **settings):
     }
 
 
+def choices(row):
+    """Sampling and learning do not affect each other, so each has one choice for each."""
+    if row.peer == "llama.cpp":
+        return SERVER_SETTINGS
+    if row.trains:
+        return [{"cache": c, "batch": b} for c, b in zip(CACHES[:4], BATCHES, strict=True)]
+    return [{"cache": c} for c in CACHES if "continuous" in c or not row.mean_tokens]
+
+
 def tuned(row, model):
-    """Sampling and learning do not affect each other, so each trial tries one choice of each."""
-    side, trials = row.peer, []
-    if row.mean_tokens:
-        return row.settings
-    if side == "llama.cpp":
-        tried = filter(None, (run(side, row, model, 1, **each) for each in SERVER_SETTINGS))
-        return min(tried, key=lambda trial: trial["step"])["settings"]
-    batches = [2**power for power in range(row.replies.bit_length())][::-1] if row.trains else []
-    for index in range(max(len(CACHES), len(batches))):
-        settings = {"cache": CACHES[index] if index < len(CACHES) else fastest_cache(trials)}
-        settings |= {"batch": batches[index % len(batches)]} if batches else {}
-        if trial := run(side, row, model, 1 + row.on_gpu, **settings):
-            trial["learning"] = trial["seconds"][-1] - trial["sampling"]
-            print(settings, f"{trial['sampling']:.1f} + {trial['learning']:.1f} s", file=sys.stderr)
-            trials.append(trial)
-    return min(trials, key=lambda trial: trial["learning"])["settings"] | {
-        "cache": fastest_cache(trials)
-    }
-
-
-def fastest_cache(trials):
-    return min(trials, key=lambda trial: trial["sampling"])["settings"]["cache"]
+    if not row.on_gpu:  # Layers and groups repeat the same work, so a trial needs only a few.
+        row = replace(row, prompts=1) if row.trains else row
+        if not (model := model.with_name(f"{row.model}-trial")).exists():
+            save_model(model, row.model, TRIAL_LAYERS)
+    trials = []
+    for settings in choices(row):
+        if trial := run(row.peer, row, model, 1 + row.on_gpu, **settings):
+            sampling = trial["sampling"] if row.trains else trial["step"]
+            trials.append((sampling, trial["step"] - sampling, settings))
+            print(settings, "{:.1f} + {:.1f} s".format(*trials[-1]), file=sys.stderr)
+    sampler, learner = (min(trials, key=itemgetter(part))[2] for part in (0, 1))
+    return sampler | ({"batch": learner["batch"]} if row.trains else {})
 
 
 def compare(name, row, model, arguments):

@@ -90,6 +90,20 @@ def our_sampling(row, model, steps):
     return timed(steps, sample)
 
 
+def continuous_batching(row, cache):
+    """Its settings, if `cache` is continuous-N, for N requests at once.
+
+    On a CPU each request attends to all the others' keys under a mask, so it needs small batches.
+    Reading one prompt at a time, in small pages, lets its later copies share the first one's.
+    """
+    kind, _, requests = cache.partition("-")
+    if kind != "continuous":
+        return None
+    small = {"page_size": 32, "max_batch_tokens": row.prompt_tokens + int(requests)}
+    small |= {"max_requests_per_batch": int(requests), "max_memory_percent": 0.04}
+    return {} if row.on_gpu else small
+
+
 def generate(row, model, steps, cache):
     import transformers
 
@@ -107,8 +121,9 @@ def generate(row, model, steps, cache):
 
     def sample(step):
         tokens = tokenizer([p for p in prompts_of(row, step) for _ in range(row.samples)]).input_ids
-        if cache == "continuous":
-            found = loaded.generate_batch(tokens, generation_config=config, progress_bar=False)
+        if (batching := continuous_batching(row, cache)) is not None:
+            batching = transformers.ContinuousBatchingConfig(**batching)
+            found = loaded.generate_batch(tokens, config, batching, progress_bar=False)
             assert len(found) == len(tokens)
             return sum(len(each.generated_tokens) for each in found.values())
         found = loaded.generate(torch.tensor(tokens, device=device), generation_config=config)
@@ -190,7 +205,8 @@ def trl(row, model, steps, cache, batch):
         gradient_accumulation_steps=row.replies // batch,
         max_completion_length=row.reply_tokens,
         cache_implementation="static" if cache == "static" else None,
-        use_transformers_continuous_batching=cache == "continuous",
+        use_transformers_continuous_batching=continuous_batching(row, cache) is not None,
+        transformers_continuous_batching_config=continuous_batching(row, cache),
         gradient_checkpointing=False,
         beta=0.0,
         learning_rate=1e-6,

@@ -115,7 +115,9 @@ ROWS = {
     "cpu-llama-cpp": Row(
         SMOL, 2, 512, 32, 1, {"slots": 30, "flash": "off"}, "llama.cpp", samples=30
     ),
-    "cpu-unequal": Row(SMOL, 16, 64, 256, 2, {"cache": "continuous"}, "generate", mean_tokens=32),
+    "cpu-unequal": Row(
+        SMOL, 16, 64, 256, 2, {"cache": "continuous-32"}, "generate", mean_tokens=32
+    ),
     "cpu-gemma3": Row("Gemma3-small", 2, 512, 32, 5, STATIC | {"batch": 2}),
     "cpu-qwen3.5": Row("Qwen3.5-small", 2, 512, 32, 5, DYNAMIC | {"batch": 2}),
     "cpu-episodes": Row(SMOL, 1, 128, 8, 3, DYNAMIC | {"batch": 4}, turns=8),
@@ -125,7 +127,7 @@ ROWS = {
 }
 
 
-def save_model(folder, name):
+def save_model(folder, name, most_layers=None):
     """Random weights, and a tokenizer with a word for each token."""
     import tokenizers
     import transformers
@@ -138,8 +140,10 @@ def save_model(folder, name):
         tokenizer_object=tokenizer, eos_token=end, pad_token=end, padding_side="left"
     ).save_pretrained(folder)
     ends = dict.fromkeys(("eos_token_id", "pad_token_id"), words[end])
+    layers = SHAPES[name]["num_hidden_layers"]
+    shape = SHAPES[name] | {"num_hidden_layers": min(layers, most_layers or layers)}
     config = transformers.AutoConfig.for_model(
-        **SHAPES[name], **ends, tie_word_embeddings=True, max_position_embeddings=8192
+        **shape, **ends, tie_word_embeddings=True, max_position_embeddings=8192
     )
     transformers.set_seed(0)
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
