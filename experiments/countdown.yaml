@@ -8,14 +8,14 @@ warmup:
   group_size: 4
   lr: 2.0e-4
 train:
-  steps: 42
+  steps: 110
   batch_size: 8
   group_size: 16
-  lr: 2.5e-5
+  lr: 1.0e-5
   lr_schedule: cosine
   kl: 0.0
   validate_every: 0
-  validate_problems: 40
+  validate_problems: 60
   validate_k: 16
 sampling:
   max_tokens: 14
@@ -25,15 +25,15 @@ engine:
   threads: 1
 methods:
   grpo:
-    train: {validate_every: 7}
+    train: {validate_every: 10}
   group-vpo:
     method: {k: 8}
   vpo:
-    train: {steps: 14}
+    train: {steps: 37}
     sampling: {max_tokens: 42}
 eval:
   metrics: [pass@k]
-  k: [1, 4, 16]
+  k: [1, 2, 4, 8, 16]
   n: 16
 sweep:
   methods: [grpo, group-vpo, mupo, vpo]

@@ -1,4 +1,4 @@
-# SmolLM2-135M-Instruct on the formula task. It follows countdown.yaml, in fewer steps.
+# SmolLM2-135M-Instruct on the formula task. A run takes about 4 minutes.
 format: 1
 task:
   name: formula
@@ -29,4 +29,4 @@ eval:
   n: 16
 sweep:
   methods: [grpo, group-vpo]
-  seeds: [0, 1]
+  seeds: [0, 1, 2, 3]

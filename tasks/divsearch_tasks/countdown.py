@@ -52,7 +52,7 @@ class CountdownTask(Task):
     """Puzzles in the train split."""
     validation_size: PositiveInt = 120
     """Puzzles in the validation split."""
-    test_size: PositiveInt = 200
+    test_size: PositiveInt = 400
     """Puzzles in the test split."""
 
     def problems(self, split: Split) -> Iterator[Problem]:
