@@ -10,7 +10,7 @@ __version__ = "0.2.0"
 
 _EXPORTS = {
     "authoring.check": ["assert_contract", "check_plugins"],
-    "authoring.scaffold": ["new_plugin"],
+    "authoring.scaffold": ["examples", "new_plugin"],
     "bridges": ["Bridge", "compute_score"],
     "clients.judge": ["Judge"],
     "clients.rubric": ["JudgeCase"],
@@ -62,6 +62,7 @@ _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in nam
 if TYPE_CHECKING:
     from divsearch.authoring.check import assert_contract as assert_contract
     from divsearch.authoring.check import check_plugins as check_plugins
+    from divsearch.authoring.scaffold import examples as examples
     from divsearch.authoring.scaffold import new_plugin as new_plugin
     from divsearch.bridges import Bridge as Bridge
     from divsearch.bridges import compute_score as compute_score

@@ -40,6 +40,8 @@ def check_plugins(
     entries = [e for e in registry.entries.values() if is_named(e.plugin.name, e.package)]
     aside = [each for each in registry.set_aside if is_named(each.name, each.package)]
     if not entries and not aside:
+        if Path(str(name)).is_file():
+            raise UsageError(f"{name} is a file.", "Load it with --plugin, and name its plugin.")
         known = {n for e in registry.entries.values() for n in (e.plugin.name, e.package)}
         raise unknown_name("plugin or package", str(name), known)
     settings, kinds = flatten(as_tree(options)), [entry.plugin for entry in entries]

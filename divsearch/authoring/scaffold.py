@@ -1,5 +1,6 @@
-"""`divsearch.new_plugin`."""
+"""Files to start from: `divsearch.examples` and `divsearch.new_plugin`."""
 
+import filecmp
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,11 +12,12 @@ from divsearch.core.console import say
 from divsearch.core.errors import UsageError, unknown_name
 from divsearch.registry.hooks import HOOKS, INTERFACE
 from divsearch.registry.registry import Registry
-from divsearch.store.atomic import building
-from divsearch.store.folders import check_destination
+from divsearch.store.atomic import building, write_whole
+from divsearch.store.folders import check_destination, check_parent
 
 NAME = re.compile(r"[a-z][a-z0-9]*(?:[-_][a-z0-9]+)*")
 LONGEST_NAME = 40
+EXAMPLES = Path(__file__).with_name("examples")
 EPISODE = "episode"
 """A task too, which is written only if it is asked for."""
 MODULES = {
@@ -27,6 +29,21 @@ MODULES = {
     "embedder": "embedder",
     "engine": "engine",
 }
+
+
+def examples(*, out: str | Path | None = None) -> dict[str, Any]:
+    """Copies the guides' files into `out`, and returns its `path`. It replaces no file."""
+    folder, changed = Path(out or "examples").expanduser(), []
+    for file in sorted(filter(Path.is_file, EXAMPLES.glob("*/*"))):
+        copy = folder / file.relative_to(EXAMPLES)
+        if not copy.exists():
+            check_parent(copy)
+            write_whole(copy, file.read_text(encoding="utf-8"))
+        elif not filecmp.cmp(file, copy, shallow=False):
+            changed.append(str(copy))
+    kept = f" These differ from ours, and are kept: {', '.join(changed)}." * bool(changed)
+    say(f"The examples are in {folder}.{kept}")
+    return {"path": str(folder), "changed": changed}
 
 
 def new_plugin(name: str, *, kinds: Sequence[str] = ()) -> dict[str, Any]:

@@ -61,6 +61,9 @@ def evolve(
     if as_json:
         print_json(result)
         return
+    if result["path"] is None:
+        show(*(f"{name!r}: {value!r}" for name, value in result["metrics"].items()))
+        return
     counts = ", ".join(f"{count:,} {status}" for status, count in result["counts"].items() if count)
     early = f" It stopped at evolve.{result['stopped']}." * (result["stopped"] != "budget")
     found = f"by candidate {result['candidate']:,}" if result["candidate"] else "at the start"

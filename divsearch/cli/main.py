@@ -12,6 +12,7 @@ from divsearch.cli import (
     doctor,
     evaluate,
     evolve,
+    examples,
     plugins,
     preprocess,
     report,
@@ -42,6 +43,7 @@ app.command(cls=Command)(evolve.evolve)
 app.command(cls=Command)(compare.compare)
 app.command(cls=Command)(report.report)
 app.command(cls=Command)(runs.export)
+app.command(cls=Command)(examples.examples)
 app.add_typer(plugins.app, name="plugins")
 app.command(cls=Command)(doctor.doctor)
 

@@ -93,5 +93,5 @@ def _parse(
         else:
             raise UsageError(
                 f"The metric '{text}' has no usable k.",
-                f"Write {name}@3 for one k, or {name}@k for the curve.",
+                f"Write {name}@16 for one k, or in `eval` {name}@k for the curve.",
             )

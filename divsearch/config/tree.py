@@ -105,7 +105,7 @@ def check_sections(tree: Tree, sections: Collection[str], registry: Registry, ta
         values = section(tree, name)
         if name in SCHEMAS or name == "judge":
             return SCHEMAS.get(name, JudgeOptions).model_fields
-        if name == "task":
+        if name == "task" and values.get("name", task) == task:  # The data refuses another name.
             return ["name", *registry.find(Task, task).model_fields]
         if name == "search":
             metrics = build_options(EvalOptions, section(tree, "eval"), "eval").metrics

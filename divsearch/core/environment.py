@@ -49,7 +49,10 @@ class Extra:
 
     @property
     def fix(self) -> str:
-        return f"In divsearch's clone, run `pip install '.[{self.name}]'`."
+        return (
+            f"Install divsearch again with it: `pip install '.[{self.name}]'` in a clone, or "
+            f"'WHEEL[{self.name}]', or 'divsearch[{self.name}] @ git+URL'."
+        )
 
     def require(self, purpose: str) -> None:
         if problem := self.problem():

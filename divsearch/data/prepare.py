@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
+from shlex import quote
 from typing import Any
 
 from divsearch.core.console import say
@@ -127,6 +128,11 @@ def _build_task(
     plugins = [*plugins, *(FileFunction.split(reward)[0] for reward in rewards)]
     plugins += [Path(tools).expanduser()] if tools else []
     registry = Registry(gather_plugin_files(plugins))
+    if name not in registry.names(Task) and Path(name).is_file():
+        raise UsageError(
+            f"{name} is a file, and no task.",
+            f"For questions and answers, run `divsearch preprocess qa --source {quote(name)}`.",
+        )
     fields = registry.find(Task, name).model_fields
     if rewards and "reward" not in fields:
         raise UsageError(

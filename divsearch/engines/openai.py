@@ -69,7 +69,9 @@ class OpenAIEngine(Engine, ChatOptions):
         prompts = [(request.messages, seed) for request in requests for seed in request.seeds]
         completions = iter((self._connected or self._client).complete(prompts, sampling, hear))
         results = [[next(completions) for _ in request.seeds] for request in requests]
-        if sampling.temperature > 0 and _never_vary(results):
+        # A turn is often the same tool call each time.
+        is_free = sampling.temperature > 0 and not any(request.is_turn for request in requests)
+        if is_free and _never_vary(results):
             warn(
                 "every prompt got the same reply each time. Unless the model has collapsed, the "
                 "server is decoding greedily or caching replies: see docs/engines.md."

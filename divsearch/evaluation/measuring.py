@@ -237,8 +237,8 @@ def verdict(pools: Sequence[Pool], measured: Mapping[str, Measured]) -> dict[str
         )
     fronts = int((measured["pareto-count"].values_P > 1).sum())
     evidence = (
-        f"On {fronts} of {len(pools)} problems no answer is best in every component. Choosing "
-        f"among the answers to suit a random weighting gains {gain:.3f} over the best single one."
+        f"On {fronts} of {len(pools)} problems the components have different best answers. "
+        f"Choosing among them to suit a random weighting gains {gain:.3f} over the best single one."
     )
     if (correlation := measured["collinearity"].figures["value"]) is not None:
         evidence += f" The components' mean correlation is {correlation:.2f}."

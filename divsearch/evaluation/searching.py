@@ -1,5 +1,6 @@
 """Making every batch that a plan's metrics choose from."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -9,7 +10,7 @@ from divsearch.config.metrics import GREEDY, INDEPENDENT
 from divsearch.core.console import Progress, say, showing, warn
 from divsearch.core.engine import Engine
 from divsearch.core.errors import DivsearchError
-from divsearch.core.rollout import GIVEN_UP, Rollout
+from divsearch.core.rollout import GIVEN_UP, Ending, Rollout
 from divsearch.core.sampling import Sampling
 from divsearch.core.search import AdaptiveSearch
 from divsearch.core.seeds import derive_seed
@@ -29,6 +30,11 @@ from divsearch.runner.collect import (
 from divsearch.search.adaptive_votes import AdaptiveMajority
 
 Replies = Sequence[Sequence[Rollout]]
+LIMITS = {
+    None: "sampling.max_tokens",
+    Ending.TURNS: "task.max_turns",
+    Ending.TOKENS: "sampling.max_tokens and task.max_episode_tokens",
+}
 
 
 def make_batches(
@@ -171,6 +177,11 @@ def flag_trouble(batch: Batch) -> None:
         warn(f"{len(errors)} of {total} rollouts could not be scored, and earn nothing. {first}.")
     cut = counts["truncated"] - sum(rollout.too_long for rollout in rollouts)
     if cut > total / 4:
-        warn(f"{cut} of {total} replies were cut short. See sampling.max_tokens.")
+        endings = Counter(rollout.ending for rollout in rollouts if rollout.truncated)
+        limit = LIMITS[max(LIMITS, key=endings.__getitem__)]
+        warn(f"{cut} of {total} replies were cut short. See {limit}.")
     if counts["unparsed"] > total / 2:
-        warn(f"{counts['unparsed']} of {total} replies held no answer. Is --answers their format?")
+        warn(
+            f"{counts['unparsed']} of {total} replies held no answer. Read a few, and check that "
+            "--answers is the number that the model was taught to give."
+        )

@@ -109,7 +109,7 @@ class Curriculum:
             if not (lesson.replies or lesson.episodes):
                 raise UsageError(
                     f"The task '{self.task.name}' has no demonstration of problem '{problem.id}', "
-                    "and a warm-up needs them, the starter's too.",
+                    "so it has no starter and no warm-up.",
                     "Train a pretrained model instead, with `train --model NAME`.",
                 )
             lessons.append(lesson)

@@ -11,8 +11,8 @@ from divsearch.core.errors import DivsearchError, UsageError
 from divsearch.core.seeds import content_hash
 from divsearch.programs.config_file import ConfigFile
 from divsearch.programs.loop import Evolution, commonest_fault, printable
-from divsearch.programs.plan import ProgramPlan, make_plan
-from divsearch.programs.scoring import Scorer
+from divsearch.programs.plan import ProgramPlan, ScoringPlan, make_plan, plan_scoring
+from divsearch.programs.scoring import NO_FUNCTION, Scorer
 from divsearch.registry.settings import as_tree, given, merge
 from divsearch.report.evolution import evolution_page
 from divsearch.store.atomic import claimed, write_whole
@@ -30,6 +30,8 @@ from divsearch.store.formats import FORMAT
 
 Place = str | Path
 LINES_SHOWN = 12
+OWN_FAULTS = r"\b(Name|Syntax|Type|Key|Index|Attribute|ZeroDivision)Error: |only number|no number"
+"""The sandbox does not cause these."""
 
 
 def evolve(
@@ -54,11 +56,17 @@ def evolve(
     The arguments are the command's flags; `options` holds the keys of `--set`.
     """
     files = [Path(name).expanduser() for name in (program, evaluator, config) if name is not None]
+    settings = ConfigFile.load(files[2] if config is not None else None)
+    asked = merge({"evolve": given(budget=budget, answers=answers, seed=seed)}, as_tree(options))
+    base = plan_scoring(files[0], files[1], settings, asked, trust_code=trust_code)
+    scorer = Scorer(base.evaluator, base.scoring, base.evolve.feedback_characters)
+    if not base.evolve.budget:
+        with scorer:
+            return _summary(base, [_scored_start(base, scorer)], files[0])
     plan = make_plan(
-        files[0],
-        files[1],
-        ConfigFile.load(files[2] if config is not None else None),
-        merge({"evolve": given(budget=budget, answers=answers, seed=seed)}, as_tree(options)),
+        base,
+        settings,
+        asked,
         model=None if model is None else str(model),
         engine=engine,
         base_url=base_url,
@@ -69,7 +77,6 @@ def evolve(
         f"{re.sub(r'[^A-Za-z0-9_]+', '-', files[0].stem)}-{content_hash(plan.record.identity):.8}"
     )
     folder = EvolutionFolder(Path(out).expanduser() if out else home() / "evolutions" / name)
-    scorer = Scorer(plan.evaluator, plan.scoring, plan.evolve.feedback_characters)
     with claimed(folder.path), scorer:
         _open(plan, folder, scorer, files, overwrite)
         evolution = Evolution(plan, folder, scorer)
@@ -95,8 +102,7 @@ def _open(
             return
     else:
         check_destination(folder.path, overwrite=overwrite, is_ours=folder.exists(), inputs=inputs)
-    start = scorer.submit(plan.start).result()
-    _check_start(plan, start)
+    start = _scored_start(plan, scorer)
     folder.create(plan.record)
     folder.append(start)
     say(f"The best program so far will be in {folder.best(plan.record.suffix)}.")
@@ -111,52 +117,73 @@ def _check_same(plan: ProgramPlan, folder: EvolutionFolder) -> None:
         )
 
 
-def _check_start(plan: ProgramPlan, start: Program) -> None:
+def _scored_start(plan: ScoringPlan, scorer: Scorer) -> Program:
     """Before the model is paid: a fault here is most often in the evaluator or its surroundings."""
+    start = scorer.submit(plan.start).result()
     told = [start.metrics.get("error") or "", start.output, *start.artifacts.values()]
     lines = "\n".join(text for text in told if isinstance(text, str)).strip().splitlines()
     words = printable("".join(f"\n  {line:.200}" for line in lines[-LINES_SHOWN:]))
-    is_boxed = plan.scoring.sandbox == "bubblewrap"
+    is_own_fault = re.search(OWN_FAULTS, start.reason or "")
+    is_boxed = plan.scoring.sandbox == "bubblewrap" and not is_own_fault
     boxed = "The sandbox has no network, and hides files outside the evaluator's folder unless "
     hint = f"{boxed}evaluator.read names them. " * is_boxed
     if start.score is None:
         cause = (
             f"starting program has no score: {printable(start.reason or '').rstrip('.')}.{words}"
         )
-        if not plan.evolve.allow_failing_start:
+        if NO_FUNCTION in cause:
+            raise UsageError(
+                f"{plan.files[1]} {NO_FUNCTION}.",
+                "The program comes first, and its evaluator second.",
+            )
+        if not (plan.evolve.allow_failing_start and plan.evolve.budget):
             way_on = "To evolve it all the same, set evolve.allow_failing_start=true."
             raise UsageError(f"The {cause}", "\n" * bool(words) + hint + way_on)
         warn(f"the {cause}")
-        return
+        return start
     say(f"The starting program scores {start.score:.10g}.")
     if start.score == 0 and words:
         warn(f"a score of 0 may be a fault that the evaluator caught. {hint}It said:{words}")
-    if COMBINED not in start.metrics and len(start.rewards) > 1:
-        warn(f"the evaluator gives no {COMBINED}, so a score is the mean of its numbers.")
+    if COMBINED not in start.metrics and list(start.rewards) != ["score"]:
+        name, *others = start.rewards
+        score = "the mean of its numbers" if others else f"its {name!r:.60}"
+        warn(f"the evaluator gives no {COMBINED}, so the search raises {score}.")
+    return start
 
 
 def _result(plan: ProgramPlan, folder: EvolutionFolder, evolution: Evolution) -> dict[str, Any]:
     programs = list(evolution.programs.values())
-    counts = Counter(each.status for each in programs if each.candidate)
-    if (best := best_of(programs)) is None:
-        fault = commonest_fault(programs) if counts else ""
-        raise DivsearchError(f"No program in {folder.path} has a score.", fault)
-    if counts["scored"] < counts.total() / 2:
-        shares = f"{counts['scored']:,} of {counts.total():,}"
+    if best_of(programs) is None:
+        raise DivsearchError(f"No program in {folder.path} has a score.", commonest_fault(programs))
+    result = _summary(plan, programs, folder.best(plan.record.suffix))
+    if (scored := result["counts"]["scored"]) < result["candidates"] / 2:
+        shares = f"{scored:,} of {result['candidates']:,}"
         warn(f"only {shares} candidates have a score. {commonest_fault(programs)}")
     tokens = [reply.tokens for reply in evolution.replies.values()]
+    return result | {
+        "tokens": None if None in tokens else sum(filter(None, tokens)),
+        "stopped": evolution.stopped,
+        "path": str(folder.path),
+        "report": str(folder.path / REPORT),
+    }
+
+
+def _summary(plan: ScoringPlan, programs: Sequence[Program], best_file: Path) -> dict[str, Any]:
+    """Of programs that no model wrote and no folder holds, until the caller says otherwise."""
+    counts, best = Counter(each.status for each in programs if each.candidate), best_of(programs)
+    assert best
     return {
         "format": FORMAT,
-        "best": str(folder.best(plan.record.suffix)),
+        "best": str(best_file),
         "score": best.score,
         "metrics": best.metrics,
         "candidate": best.candidate,
-        "start": evolution.programs[0].score,
+        "start": programs[0].score,
         "candidates": counts.total(),
         "counts": {status: counts[status] for status in STATUSES},
-        "tokens": None if None in tokens else sum(filter(None, tokens)),
-        "stopped": evolution.stopped,
+        "tokens": 0,
+        "stopped": "budget",
         "ignored": list(plan.ignored),
-        "path": str(folder.path),
-        "report": str(folder.path / REPORT),
+        "path": None,
+        "report": None,
     }

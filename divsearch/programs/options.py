@@ -12,7 +12,7 @@ class EvolveOptions(Options):
     """What `divsearch evolve` asks of the model, and when it stops."""
 
     budget: NonNegativeInt = 100
-    """Candidates in all, the unusable ones too. 0 only scores the starting program."""
+    """Candidates in all, the unusable ones too. 0 scores only the start, and needs no model."""
     seed: NonNegativeInt = 0
     """Of the search and the sampling."""
     answers: PositiveInt | None = None

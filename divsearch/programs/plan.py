@@ -54,23 +54,61 @@ INCIDENTAL = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class ProgramPlan:
+class ScoringPlan:
+    """The part that needs no model."""
+
+    files: tuple[Path, Path]
+    """The program and the evaluator, as the user named them."""
     start: Program
     evolve: EvolveOptions
     scoring: EvaluatorOptions
-    search: Evolve
     evaluator: Evaluator
+    evaluator_hash: str
     rules: Rules
-    wording: Wording
-    generation: Generation
-    record: EvolutionRecord
     ignored: Sequence[str]
     """The config's settings that have no meaning here."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class ProgramPlan(ScoringPlan):
+    search: Evolve
+    wording: Wording
+    generation: Generation
+    record: EvolutionRecord
+
+
+def plan_scoring(
+    program: Path, evaluator: Path, config: ConfigFile, asked: Tree, *, trust_code: bool
+) -> ScoringPlan:
+    """`asked` has the flags and `--set`, which lie over the config."""
+    text, source = read_source(program), read_source(evaluator)
+    imported = _own_modules(evaluator, source)
+    known = {name: list(schema.model_fields) for name, schema in SCHEMAS.items()}
+    known["search"].remove("oracle")
+    check_keys(asked, known | {"engine": section(asked, "engine")})
+    tree = merge(config.layer(), asked)
+    scoring = build_options(EvaluatorOptions, section(tree, "evaluator"), "evaluator")
+    evolve = build_options(EvolveOptions, section(tree, "evolve"), "evolve")
+    suffix = evolve.suffix or program.suffix
+    return ScoringPlan(
+        files=(program, evaluator),
+        start=Program(candidate=0, kind="start", program=text),
+        evolve=evolve,
+        scoring=scoring,
+        evaluator=_sandboxed(evaluator, source, text, suffix, scoring, trust_code),
+        evaluator_hash=content_hash([source, imported]),
+        rules=Rules.of(
+            program,
+            text,
+            enforce_blocks=evolve.enforce_blocks,
+            max_characters=evolve.max_characters,
+        ),
+        ignored=config.ignored,
+    )
+
+
 def make_plan(
-    program: Path,
-    evaluator: Path,
+    base: ScoringPlan,
     config: ConfigFile,
     asked: Tree,
     *,
@@ -80,13 +118,7 @@ def make_plan(
     plugins: Sequence[str | Path],
     trust_code: bool,
 ) -> ProgramPlan:
-    """`asked` has the flags and `--set`, which lie over the config."""
-    text, source = read_source(program), read_source(evaluator)
-    imported = _own_modules(evaluator, source)
-    known = {name: list(schema.model_fields) for name, schema in SCHEMAS.items()}
-    known["search"].remove("oracle")
-    check_keys(asked, known | {"engine": section(asked, "engine")})
-
+    evolve, scoring, suffix = base.evolve, base.scoring, base.evaluator.suffix
     base_url = section(asked, "engine").get("base_url") or base_url
     model = config.choose_model(model, may_serve=not base_url and engine in (None, "openai"))
     keys = section(asked, "engine")
@@ -108,33 +140,23 @@ def make_plan(
 
     of_run = {"sampling": subject.config.sampling | {"max_tokens": None}} if subject.config else {}
     tree = merge(DEFAULTS, of_run, config.layer(), asked)
-    scoring = build_options(EvaluatorOptions, section(tree, "evaluator"), "evaluator")
     if "children" not in section(asked, "search"):
         tree["search"]["children"] = max(tree["search"]["children"], count_workers(scoring))
-    evolve = build_options(EvolveOptions, section(tree, "evolve"), "evolve")
     search = build_options(Evolve, section(tree, "search"), "search")
     sampling = build_options(Sampling, section(tree, "sampling"), "sampling")
 
-    rules = Rules.of(
-        program, text, enforce_blocks=evolve.enforce_blocks, max_characters=evolve.max_characters
-    )
-    suffix, start = (
-        evolve.suffix or program.suffix,
-        Program(candidate=0, kind="start", program=text),
-    )
-    sandboxed = _sandboxed(evaluator, source, text, suffix, scoring, trust_code)
     wording = Wording(
         system_message=evolve.system_message,
         language=evolve.language or LANGUAGES.get(suffix, suffix.lstrip(".")),
         answers=evolve.answers or (subject.config.answers if subject.config else 1),
-        has_blocks=bool(rules.fixed),
+        has_blocks=bool(base.rules.fixed),
         feedback_characters=evolve.feedback_characters,
     )
     generation = plan_for_prompt(
         remote or named_engine(arguments, arguments.registry()),
         subject,
         sampling,
-        wording.messages([start], as_edit=True),
+        wording.messages([base.start], as_edit=True),
         usual_tokens=USUAL_TOKENS,
         trust_code=trust_code,
     )
@@ -142,15 +164,15 @@ def make_plan(
     settings = {name: options.model_dump(mode="json") for name, options in sections.items()}
     settings["evaluator"]["args"] = hide_in_fields(settings["evaluator"]["args"])
     identity = {
-        "the program": content_hash(text),
-        "the evaluator": content_hash([source, imported]),
+        "the program": content_hash(base.start.program),
+        "the evaluator": base.evaluator_hash,
         "the model": _model_identity(subject, generation),
         **_differing(settings),
         "evolve.answers": wording.answers,
     }
     record = EvolutionRecord(
-        program=str(program),
-        evaluator=str(evaluator),
+        program=str(base.files[0]),
+        evaluator=str(base.files[1]),
         model=generation.subject.label,
         suffix=suffix,
         identity=identity,
@@ -158,16 +180,7 @@ def make_plan(
         versions=versions(),
     )
     return ProgramPlan(
-        start=start,
-        evolve=evolve,
-        scoring=scoring,
-        search=search,
-        evaluator=sandboxed,
-        rules=rules,
-        wording=wording,
-        generation=generation,
-        record=record,
-        ignored=config.ignored,
+        **vars(base), search=search, wording=wording, generation=generation, record=record
     )
 
 

@@ -27,6 +27,7 @@ from divsearch_tasks.sandbox.workspace import Evaluator, Workspace
 STAGES = ("evaluate_stage1", "evaluate_stage2", "evaluate_stage3")
 MOST_DEFAULT_WORKERS = 4
 MOST_METRICS, MOST_KEPT_CHARACTERS = 1000, 20_480
+NO_FUNCTION = "defines no function named evaluate"
 UNPROTECTED = "--set evaluator.sandbox=subprocess --trust-code"
 
 
@@ -54,6 +55,8 @@ def fitness(metrics: Metrics, features: tuple[str, ...]) -> float:
         counted = {n: v for n, v in numbers.items() if n not in (*features, "error")} or numbers
     if not counted:
         raise _Unscorable("the evaluator gave no number")
+    if list(counted) == ["error"]:  # A search would raise it.
+        raise _Unscorable(f"its only number is 'error', and a score is a {COMBINED} to be raised")
     for name, value in counted.items():
         if not math.isfinite(value):
             raise _Unscorable(f"{name:.100} is {metrics[name]!r:.60}")
@@ -175,7 +178,7 @@ class Scorer:
         options, functions = self._options, self._ask(talk, None, {}, found).functions
         stages = list(takewhile(functions.__contains__, STAGES)) if options.cascade else []
         if not stages and "evaluate" not in functions:
-            raise _Unscorable("the evaluator defines no function named evaluate")
+            raise _Unscorable(f"the evaluator {NO_FUNCTION}")
         for place, stage in enumerate(stages or ["evaluate"]):
             self._ask(talk, stage, {} if stages else options.args, found)
             score = fitness(found.metrics, options.features)

@@ -101,7 +101,7 @@ def _run(name: str | Path) -> RunFolder:
 
 def runs_table(listed: Sequence[Row]) -> RenderableType:
     if not listed:
-        return Text("There are no runs yet. Start one with `divsearch train`.")
+        return Text("There are no runs yet. Start one with `divsearch train --method vpo`.")
     table = plain_table("run", "state", "step", "reward", "validation", "differs in")
     table.columns[-1].justify = "left"
     table.columns[0].no_wrap = True

@@ -29,7 +29,7 @@ def choose_backend(
     if demand:
         return "verl", demand
     if device not in ("auto", "cuda"):
-        return "local", f"engine.device is {device}"
+        return "local", f"the model trains on the device '{device}'"
     if lack := VERL.problem() or VLLM.problem():
         return "local", lack
     import torch

@@ -1,5 +1,6 @@
 """Everything that a run needs, resolved and checked before any long work."""
 
+import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -83,7 +84,7 @@ class Plan(Config):
         limit = self.sampling.max_tokens or 0
         played = [cast(EpisodeTask, part.task) for part in self.parts if part.task.has_episodes]
         written = [min(t.max_turns * limit, t.max_episode_tokens + limit) for t in played]
-        return 2 * max(written) if played else limit
+        return min(2 * max(written), self.source.chat.context or sys.maxsize) if played else limit
 
 
 def ask(estimator: Estimator, source: "ModelSource", problem: Problem, step: Step) -> Question:

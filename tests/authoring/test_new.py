@@ -13,6 +13,16 @@ from tests.support.installing import fenced_commands, install_into
 KINDS = {"task", "weight-sampler", "estimator", "search-strategy", "embedder", "engine"}
 
 
+def test_the_examples_are_copied_and_a_changed_one_is_kept(cli):
+    cli("examples")
+    assert "EVOLVE-BLOCK-START" in Path("examples/circle_packing/program.py").read_text()
+    Path("examples/tools/tools.py").write_text("mine")
+    Path("examples/tools/shop.csv").unlink()
+    assert "are kept: examples/tools/tools.py." in cli("examples").stderr
+    assert Path("examples/tools/tools.py").read_text() == "mine"
+    assert Path("examples/tools/shop.csv").exists()
+
+
 def test_a_new_package_has_a_module_for_each_kind(cli):
     cli("plugins", "new", "my-idea")
     modules = [path for path in Path("my-idea/src").rglob("*.py") if path.stem != "__init__"]

@@ -174,3 +174,17 @@ def test_every_one_value_flag_is_refused_when_given_twice(cli):
                 assert f"{flag.opts[0]} takes one value" in said
                 tried.add((words[0], flag.opts[0]))
     assert {("sweep", "--data"), ("train", "--method"), ("eval", "--seed")} <= tried
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        (["preprocess", "my quiz.csv"], "preprocess qa --source 'my quiz.csv'"),
+        (["preprocess", "qa", "--source=my quiz.csv"], "Row 1, the likeliest header, has 'Frage'"),
+        (["plugins", "check", "my quiz.csv"], "Load it with --plugin"),
+        (["train", "--method=vpo", "--recipe=vpo-musique"], "the task 'maze', not 'musique'"),
+    ],
+)
+def test_a_newcomers_mistake_is_named(cli, mazes, command, message):
+    Path("my quiz.csv").write_text("Frage;Antwort\n1 + 2?;3,0\n2 + 2?;4\n")
+    assert message in cli(*command, *["--data", mazes] * (command[0] == "train"), status=2).stderr

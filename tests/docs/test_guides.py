@@ -99,7 +99,6 @@ def test_an_agent_is_trained_given_tools_and_mixed_with_another_task(follow, cli
     follow("agents", ON_THE_STARTER | {"train": BRIEF_WARMUP}, {"--steps 80": "--steps 2"})
     assert json_lines("runs/fog/metrics.jsonl")[-1]["turns"] > 2
 
-    shutil.copytree(ROOT / "examples", "examples")
     later = (ROOT / "docs" / "agents.md").read_text(encoding="utf-8").partition("\n## ")[2]
     commands = "".join(re.findall("```sh\n(.*?)```", later, re.DOTALL)).replace("\\\n", "")
     model = ModelSource.open(str(terse_llama))
@@ -119,12 +118,12 @@ def test_an_agent_is_trained_given_tools_and_mixed_with_another_task(follow, cli
 
 @pytest.mark.slow
 def test_own_data_leads_from_its_spreadsheet_to_a_comparison(cli, unformatted):
-    shutil.copytree(ROOT / "examples", "examples")
     commands = opening_commands("own-data").replace(SMOL, str(unformatted["model"]))
     commands = re.sub(r"--steps \d+", "--steps 1 --set train.format_lr=0.01", commands)
     for line in re.sub(r"max_tokens=\d+", "max_tokens=16", commands).splitlines():
         shown = cli(*shlex.split(line)[1:]).stdout
-        shutil.rmtree("examples", ignore_errors=True)
+        if Path("data").exists():  # Prepared data holds its own copy of the reward.
+            shutil.rmtree("examples", ignore_errors=True)
     assert "best@3" in shown and "vpo" in shown
     assert json_lines("runs/slogans/metrics.jsonl")[0]["reward/brief"] > 0
 
@@ -143,7 +142,6 @@ def test_engines(follow, server):
 
 @pytest.mark.slow
 def test_evolve(follow, server):
-    shutil.copytree(ROOT / "examples", "examples")
     server.script = for_samples(nudging)
     assert "reached by candidate" in follow(
         "evolve", {"evolve": {"evolve.budget": 20}}, {SERVER: server.url}

@@ -48,6 +48,7 @@ def test_tasks_report_what_they_lack_once(cli):
     assert shown.count("[not] on the path") == 1
     assert "Install it." in shown
     assert "OSError: no luck" in shown
+    assert shown.count("math-verify") == 1 and "judge" not in shown
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import divsearch
-from tests.support.fixtures import BRIEF_STEPS, BRIEF_WARMUP, json_lines, slow
+from tests.support.fixtures import BRIEF_STEPS, BRIEF_WARMUP, SMALL_MAZES, json_lines, slow
 from tests.support.servers import HANG, Reply, by_seed, chat, for_samples, free_port, refusal
 
 KEY = "made-up-key-0123456789"
@@ -290,3 +290,11 @@ def test_a_real_server_samples_a_real_model(smol_server, letters, cli):
     assert result["metrics"]["best@3"]["value"] > 0.3  # Mostly lower-case letters.
     assert "greedily" in cli(*command, "--set=engine.extra_body.generation_config=null").stderr
     assert "pinned" in cli(*command, "no/such", status=2).stderr
+
+
+def test_equal_turns_are_no_sign_of_a_greedy_server_and_their_limit_is_named(cli, server):
+    divsearch.preprocess("maze-fog", options=SMALL_MAZES)
+    server.script = for_samples(lambda _: chat("UP DOWN"))
+    flags = ["--base-url", server.url, "--n=2", "--k=1", "--limit=2", "--set=task.max_turns=2"]
+    said = cli("eval", *flags).stderr
+    assert "cut short. See task.max_turns." in said and "same reply" not in said

@@ -138,7 +138,7 @@ def test_a_search_that_cannot_be_made_is_refused(cli, metric, options, message):
 @pytest.mark.parametrize(
     ("replies", "verdict", "words"),
     [
-        ([GOLD, DIAMOND, LAVA, "Hmm."], "yes", "On 2 of 2 problems no answer is best"),
+        ([GOLD, DIAMOND, LAVA, "Hmm."], "yes", "On 2 of 2 problems the components have different"),
         ([GOLD, GOLD, LAVA, "UP"], "no", "On 0 of 2 problems"),
         ([GOLD, "Hmm.", "Well.", ""], "unknown", "only 0 of 2 problems"),
         (["UP", "DOWN"], "unknown", "Too little to tell"),

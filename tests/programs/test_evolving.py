@@ -193,13 +193,24 @@ def test_a_start_that_fails_is_shown_before_the_model_is_asked(evolve, project, 
     assert "ModuleNotFoundError" in server.samples[0].prompt
 
 
+def test_a_budget_of_0_scores_the_start_with_no_model_and_writes_nothing(cli, project, server):
+    config = {"llm": {"primary_model": "served", "api_base": server.url}}
+    project(evaluator="def evaluate(_): return {'loss': 4}", **{"config.yaml": json.dumps(config)})
+    command = ["evolve", "project/program.py", "project/evaluator.py", "--budget=0"]
+    done = cli(*command)
+    assert "'loss': 4.0" in done.stdout and "the search raises its 'loss'" in done.stderr
+    result = json.loads(cli(*command, "--config=project/config.yaml", "--json").stdout)
+    assert (result["best"], result["score"], result["path"]) == ("project/program.py", 4, None)
+    assert not server.calls and not Path("evolutions").exists()
+
+
 def test_another_evolution_is_replaced_only_when_asked_and_other_files_stay(evolve, project):
     Path("out").mkdir()
     evolve(1)
     Path("out/notes.txt").write_text("mine")
     with pytest.raises(UsageError, match=r"differs in evolve\.seed"):
         evolve(2, seed=1)
-    assert evolve(0, seed=1, overwrite=True)["candidates"] == 0
+    assert evolve(1, seed=1, overwrite=True)["candidates"] == 1
     assert Path("out/notes.txt").read_text() == "mine"
     with pytest.raises(UsageError, match="did not write"):
         evolve(1, out="project", overwrite=True)
@@ -209,7 +220,9 @@ def test_another_evolution_is_replaced_only_when_asked_and_other_files_stay(evol
     ("files", "options", "message"),
     [
         ({"evaluator": "def evaluate(:"}, {}, "is not Python"),
-        ({"evaluator": "x = 1"}, {}, "no function named evaluate"),
+        ({"evaluator": "x = 1"}, {}, r"evaluator\.py defines no function named .* comes first"),
+        ({"evaluator": "def evaluate(_): return {'error': 4.0}"}, {}, "only number is 'error'"),
+        ({"evaluator": "def evaluate(_): return typo"}, {}, "\nTo evolve it all"),
         ({"program": "# EVOLVE-BLOCK-START\nx = 1"}, {}, "starts at line 1"),
         ({"program": " "}, {}, "holds no source code"),
         ({}, {"evaluator.sandbox": "subprocess"}, "--trust-code"),

@@ -138,6 +138,22 @@ def test_a_run_that_cannot_fit_is_refused_with_settings_that_do(dry_run, name, s
         assert json.loads(done.stdout)["memory"]["fits"] and "Warning" not in done.stderr
 
 
+def test_an_episode_is_planned_within_the_context_and_its_advice_holds(cli):
+    write_json_lines("sums.jsonl", ({"question": f"{n}+1?", "answer": n + 1} for n in range(12)))
+    tools = Path(divsearch.examples()["path"], "tools", "tools.py")
+    divsearch.preprocess("qa", source="sums.jsonl", split="train", tools=tools)
+    request = ["train", "--model", shape_only("Qwen/Qwen3-1.7B"), "--dry-run", "--backend=local"]
+    request += ["--gpu-memory=20", "--json", "--set=train.lora_rank=16"]
+    long = {"task.max_episode_tokens": 10**6, "sampling.max_tokens": 4096}
+    said = cli(*request, *sets(long), status=2).stderr
+    assert "up to 32,768" in said
+    choices = said.splitlines()[-1].partition("It would fit with ")[2].rstrip(".")
+    choice = next(each for each in choices.split("; or with ") if "max_episode_tokens" in each)
+    advised = long | dict(each.split("=") for each in choice.split()[1::2])
+    done = cli(*request, *sets(advised))
+    assert json.loads(done.stdout)["memory"]["fits"] and "Warning" not in done.stderr
+
+
 def test_this_machine_refuses_a_run_before_it_loads_and_only_warns_a_dry_run(
     cli, dry_run, letters, monkeypatch
 ):

@@ -40,7 +40,8 @@ def _read(path: Path, columns: Sequence[str], separators: str) -> NumberedRows:
     headers = {s: header for s in separators if (header := _header(path, s, columns))}
     if not headers:
         return
-    separator = max(headers, key=lambda separator: headers[separator].merit)
+    # A decimal comma gives a later row as many cells as the true header has.
+    separator = max(headers, key=lambda each: (headers[each].merit, -headers[each].number))
     header = headers[separator]
     header.require_columns(str(path))
     is_bare = separator == "\t" and _quotes_are_text(path, header)

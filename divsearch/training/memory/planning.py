@@ -157,9 +157,12 @@ def _changes(work: Workload) -> Iterator[tuple[str, Change]]:
         return f"verl.{key}={shown}", lambda w: replace(w, verl={**w.verl, key: value})
 
     def shorter(tokens: int) -> tuple[str, Change]:
-        key = "task.max_episode_tokens" if work.has_episodes else "sampling.max_tokens"
-        written = tokens // 2 if work.has_episodes else tokens
-        return f"{key}={written}", lambda w: replace(w, reply_tokens=tokens)
+        name = f"sampling.max_tokens={tokens}"
+        if work.turn_tokens:  # The model writes half, and its last turn begins under the limit.
+            turn = min(work.turn_tokens, tokens // 4)
+            name = f"task.max_episode_tokens={tokens // 2 - turn}"
+            name += f" --set sampling.max_tokens={turn}" * (turn < work.turn_tokens)
+        return name, lambda w: replace(w, reply_tokens=tokens)
 
     def moved(section: str) -> tuple[str, Change]:
         def move(w: Workload) -> Workload:

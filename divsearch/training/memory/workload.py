@@ -60,8 +60,8 @@ class Workload:
     prompt_tokens: int
     """Of the longest prompt."""
     reply_tokens: int
-    has_episodes: bool = False
-    """A reply is then a whole episode."""
+    turn_tokens: int | None = None
+    """The limit on a turn, if a reply is a whole episode."""
     batch_tokens: int | None = None
     shares_prompt: bool = True
     scorers: Sequence[ScorerModel] = ()
@@ -76,6 +76,7 @@ class Workload:
         is_unseen = placement.device.type == "cuda" and not torch.cuda.is_available()
         if is_unseen and not plan.train.gpu_memory:
             return None
+        has_episodes = any(part.task.has_episodes for part in plan.parts)
         return Workload(
             footprint=Footprint.of(_skeleton(plan), placement.dtype.itemsize),
             device=placement.device,
@@ -83,7 +84,7 @@ class Workload:
             train=plan.train,
             prompt_tokens=_longest_prompt(plan),
             reply_tokens=plan.longest_reply,
-            has_episodes=any(part.task.has_episodes for part in plan.parts),
+            turn_tokens=plan.sampling.max_tokens if has_episodes else None,
             batch_tokens=plan.engine.batch_tokens,
             shares_prompt=plan.engine.share_prompt,
             scorers=scorer_models(plan),

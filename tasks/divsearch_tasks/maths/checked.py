@@ -25,7 +25,7 @@ class CheckedTask(BlockTask):
     @classmethod
     def diagnose(cls) -> list[Finding]:
         try:
-            cls().load()
+            CheckedTask.load(cls())  # A subclass may need more, such as a judge.
         except UsageError as error:
             return [Finding("math-verify", error.cause, error.fix)]
         return [Finding("math-verify", version("math-verify"))]
