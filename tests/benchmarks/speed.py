@@ -26,9 +26,9 @@ sys.path.insert(0, str(ROOT))  # So that it runs as a script too.
 from tests.benchmarks.speed_work import ROWS, matrix_rate, save_model  # noqa: E402
 from tests.support.gguf_models import obstacle  # noqa: E402
 
-CACHES = ("dynamic", "static", "continuous-8", "continuous-16", "continuous-32", "continuous-64")
-BATCHES = (2, 4, 1, 8)
-TRIAL_LAYERS = 6
+CACHES = ("dynamic", "static", "continuous-16", "continuous-32", "continuous-64")
+BATCHES = (1, 2, 4, 8, 16)
+TRIAL_LAYERS, TRIAL_GROUP = 6, 4
 SERVER_SETTINGS = [
     {"slots": slots, "flash": flash} for slots in (30, 60) for flash in ("off", "on")
 ]
@@ -65,13 +65,14 @@ def choices(row):
     if row.peer == "llama.cpp":
         return SERVER_SETTINGS
     if row.trains:
-        return [{"cache": c, "batch": b} for c, b in zip(CACHES[:4], BATCHES, strict=True)]
+        pairs = zip(CACHES, BATCHES, strict=True)
+        return [{"cache": cache, "batch": batch} for cache, batch in pairs if batch <= row.replies]
     return [{"cache": c} for c in CACHES if "continuous" in c or not row.mean_tokens]
 
 
 def tuned(row, model):
-    if not row.on_gpu:  # Layers and groups repeat the same work, so a trial needs only a few.
-        row = replace(row, prompts=1) if row.trains else row
+    if not row.on_gpu:  # Layers and replies repeat the same work, so a trial needs only a few.
+        row = replace(row, prompts=1, samples=TRIAL_GROUP) if row.trains else row
         if not (model := model.with_name(f"{row.model}-trial")).exists():
             save_model(model, row.model, TRIAL_LAYERS)
     trials = []
