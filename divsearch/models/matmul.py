@@ -1,4 +1,4 @@
-"""Faster matrix products on a CPU: a kernel for decoding, and gradients that add up in place.
+"""Faster matrix products on a CPU: the best kernel for each, and gradients that add up in place.
 
 An ordinary product first copies its weights into a layout of its own, which for a few rows is half
 of its work. With the factors swapped, oneDNN copies the rows, and reads the weights where they lie.
@@ -16,6 +16,11 @@ FEWEST_WEIGHTS = 1 << 16
 FEW_ROWS = range(4, 33)
 LANES = 8
 """Rows are padded to whole vectors, which also leaves oneDNN few shapes to make code for."""
+CACHED_WEIGHTS = 1 << 17
+"""oneDNN cannot add in place, so it makes a gradient in pieces that stay in the cache."""
+ON_X86 = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+MKL_IS_SLOW = ON_X86 and all(map(torch.cpu.get_capabilities().get, ("sse4a", "avx512_f")))
+"""Only AMD has SSE4a. With its AVX-512, oneDNN is twice as fast as MKL, which torch would use."""
 
 
 def product(layer: nn.Linear, inputs: Tensor, outputs: Callable[[], Tensor]) -> Tensor:
@@ -34,12 +39,27 @@ class _Product(torch.autograd.Function):
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         weight, needs = context.layer.weight, context.needs_input_grad
         rows, inputs = gradient.flatten(0, -2), context.saved_tensors[0].flatten(0, -2)
-        if needs[1] and weight.grad is None:
-            weight.grad = rows.T @ inputs
-        elif needs[1]:  # A new matrix of this size would cost more to make than to fill.
-            weight.grad.addmm_(rows.T, inputs)
-        of_inputs = gradient @ weight if needs[0] else None
+        if needs[1]:
+            _add_gradient(weight, rows, inputs)
+        of_inputs = None
+        if needs[0]:
+            is_faster = _suits_onednn(weight, len(rows))
+            of_inputs = onednn_product(gradient, weight.T) if is_faster else gradient @ weight
         return of_inputs, None, rows.sum(dim=0) if needs[2] else None, None, None
+
+
+def _add_gradient(weight: Tensor, rows: Tensor, inputs: Tensor) -> None:
+    """A new matrix of this size would cost more to make than to fill."""
+    if _suits_onednn(weight, len(rows)):
+        if weight.grad is None:
+            weight.grad = torch.zeros_like(weight)
+        size = max(128, CACHED_WEIGHTS // weight.shape[1] // 64 * 64)
+        for piece, columns in zip(weight.grad.split(size), rows.T.split(size), strict=True):
+            piece += onednn_product(columns, inputs.T)
+    elif weight.grad is None:
+        weight.grad = rows.T @ inputs
+    else:
+        weight.grad.addmm_(rows.T, inputs)
 
 
 def large_linears(model: nn.Module) -> list[nn.Linear]:
@@ -51,7 +71,7 @@ def large_linears(model: nn.Module) -> list[nn.Linear]:
 def speed_up(model: nn.Module) -> None:
     """For a float32 model on a CPU."""
     layers = large_linears(model)
-    if torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available():  # On x86.
+    if ON_X86:
         for layer in layers:
             layer.forward = partial(_linear, layer)  # type: ignore[method-assign]
     for table in model.modules():
@@ -62,12 +82,24 @@ def speed_up(model: nn.Module) -> None:
 
 def _linear(layer: nn.Linear, inputs: Tensor) -> Tensor:
     rows = inputs.numel() // layer.in_features
+    if _suits_onednn(layer.weight, rows):
+        return product(layer, inputs, partial(onednn_product, inputs, layer.weight, layer.bias))
     if torch.is_grad_enabled() or rows not in FEW_ROWS:
         return nn.functional.linear(inputs, layer.weight, layer.bias)
     flat = inputs.reshape(rows, -1)
     padded = nn.functional.pad(flat, (0, 0, 0, -rows % LANES)) if rows % LANES else flat
-    turned = torch.ops.mkldnn._linear_pointwise(layer.weight, padded, None, "none", [], "")
-    outputs = turned.T[:rows].contiguous()
+    outputs = onednn_product(layer.weight, padded).T[:rows].contiguous()
     if layer.bias is not None:
         outputs += layer.bias
     return outputs.view(*inputs.shape[:-1], -1)
+
+
+def _suits_onednn(weight: Tensor, rows: int) -> bool:
+    is_large = weight.numel() >= FEWEST_WEIGHTS and rows >= FEW_ROWS.stop
+    is_plain = weight.is_cpu and weight.dtype == torch.float32 and isinstance(weight, nn.Parameter)
+    return MKL_IS_SLOW and is_large and is_plain
+
+
+def onednn_product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`left @ right.T + bias`."""
+    return torch.ops.mkldnn._linear_pointwise(left, right, bias, "none", [], "")

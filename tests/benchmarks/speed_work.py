@@ -4,6 +4,7 @@ import random
 import time
 import zlib
 from dataclasses import dataclass
+from functools import partial
 
 import divsearch
 
@@ -158,14 +159,17 @@ def random_reward(reply):
 
 
 def matrix_rate(on_gpu):
-    """Operations a second, at the best of several large products."""
+    """Operations a second, at the best of several large products by each kernel."""
     import torch
+
+    from divsearch.models.matmul import ON_X86, onednn_product
 
     size, where = (8192, {"device": "cuda", "dtype": torch.bfloat16}) if on_gpu else (2048, {})
     factor, product, times = torch.randn(size, size, **where), torch.empty(size, size, **where), []
-    for _ in range(8):
+    kernels = [partial(torch.mm, out=product)] + [onednn_product] * (ON_X86 and not on_gpu)
+    for kernel in kernels * 8:
         started = time.perf_counter()
-        torch.mm(factor, factor, out=product)[0, 0].item()
+        kernel(factor, factor)[0, 0].item()
         times.append(time.perf_counter() - started)
     return 2 * size**3 / min(times)
 

@@ -1,5 +1,6 @@
 """Each shortcut gives the plain path's numbers, and is really taken."""
 
+import copy
 from itertools import chain
 from pathlib import Path
 
@@ -37,11 +38,13 @@ from tests.support.tiny_models import (
 
 CHAT = Chat.of(byte_tokenizer(), 1024, list(range(20)))  # So that replies are ragged.
 PROMPTS = [[30, 31, 32, 33, 34], [40], [50, 51, 52]]
+NEEDS_X86 = pytest.mark.skipif(not matmul.ON_X86, reason="the kernels are for x86")
 
 
 @pytest.fixture
 def counts_as_large(monkeypatch):
     monkeypatch.setattr(matmul, "FEWEST_WEIGHTS", 1)
+    monkeypatch.setattr(matmul, "MKL_IS_SLOW", False)  # torch counts only MKL's operations.
 
 
 def assert_is_stock(policy, groups, found, architecture="llama"):
@@ -184,7 +187,48 @@ def test_a_run_with_every_shortcut_resumes_to_the_same_bytes(letters, tiny_llama
 
 
 @pytest.mark.usefixtures("counts_as_large")
-@pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="the kernel is for x86")
+@NEEDS_X86
+@pytest.mark.parametrize("architecture", ["llama", "qwen2", "gemma3_text", "qwen3_5_text"])
+@pytest.mark.parametrize("replayed", [True, False])
+def test_an_update_on_onednns_products_is_the_stock_models(monkeypatch, architecture, replayed):
+    monkeypatch.setattr(matmul, "MKL_IS_SLOW", True)
+    monkeypatch.setattr(matmul, "CACHED_WEIGHTS", 1)  # The head's gradient is then in pieces.
+    policy = tiny_policy(architecture)
+    activations = ActivationCache(policy.model, replayed << 24)
+    engine = Sampler(policy, CHAT, 1000, activations=activations)
+    sampled = engine.complete(PROMPTS, [range(5)] * 3, Sampling(max_tokens=9))
+    groups = [
+        TokenGroup(p, [r.tokens for r in own]) for p, own in zip(PROMPTS, sampled, strict=True)
+    ]
+    assert activations.holds(groups) == replayed
+    with activations.playing(groups):
+        assert_is_stock(policy, groups, policy.log_probs(groups), architecture)
+
+
+@pytest.mark.usefixtures("counts_as_large")
+@NEEDS_X86
+@pytest.mark.parametrize("rows", [33, 200])
+@pytest.mark.parametrize("frozen", [True, False])
+def test_onednns_gradients_add_up_over_batches(monkeypatch, rows, frozen):
+    monkeypatch.setattr(matmul, "MKL_IS_SLOW", True)
+    monkeypatch.setattr(matmul, "CACHED_WEIGHTS", 1)
+    torch.manual_seed(0)
+    reference = torch.nn.Linear(37, 300)
+    reference.weight.requires_grad_(not frozen)
+    matmul.speed_up(layer := copy.deepcopy(reference))
+    batches, found = torch.randn(2, 1, 37, rows).mT, []
+    for each in (reference, layer):
+        inputs = batches.clone().requires_grad_()
+        with FlopCounterMode(display=False) as counter:
+            for batch in inputs:
+                each(batch).relu_().square().mean().backward()
+        assert (counter.get_total_flops() == 0) == (each is layer)
+        found.append([inputs.grad, each.weight.grad, each.bias.grad])
+    torch.testing.assert_close(*found)
+
+
+@pytest.mark.usefixtures("counts_as_large")
+@NEEDS_X86
 @pytest.mark.parametrize("bias", [True, False])
 def test_a_few_rows_take_the_decoding_kernel_and_follow_changed_weights(bias):
     torch.manual_seed(0)
