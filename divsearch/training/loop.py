@@ -8,6 +8,7 @@ from typing import Protocol
 
 from divsearch.config.defaults import default_format_lr
 from divsearch.core.console import say, warn
+from divsearch.core.engine import Engine
 from divsearch.core.errors import describe
 from divsearch.core.estimator import Step
 from divsearch.core.interrupts import deferring_interrupts
@@ -47,6 +48,10 @@ class Backend(Student, Protocol):
     """What the loop calls."""
 
     @property
+    def validation_engine(self) -> Engine:
+        """It keeps nothing for an update."""
+
+    @property
     def updates_begun(self) -> int:
         """It rises before the weights change."""
 
@@ -82,7 +87,7 @@ def take_steps(plan: Plan, backend: Backend, run: RunFolder) -> Generator[Metric
         )
         with deferring_interrupts():
             _save(plan, backend, run, taught)
-    validator = Validator(plan, run, lambda: backend.engine, backend.save_weights)
+    validator = Validator(plan, run, lambda: backend.validation_engine, backend.save_weights)
     if start:
         validator.after_step(run.history()[-1])  # A stop may have come before it.
     else:

@@ -157,6 +157,20 @@ def test_no_step_of_a_run_repeats_the_samplers_forward_pass(
 
 
 @pytest.mark.usefixtures("counts_as_large")
+def test_validation_keeps_no_products(letters, tiny_llama, monkeypatch):
+    recording, recorded = ActivationCache.recording, {0: [], 1: []}
+    for every, own in recorded.items():
+        monkeypatch.setattr(
+            ActivationCache, "recording", lambda c, n, own=own: own.append(n) or recording(c, n)
+        )
+        options = BRIEF_STEPS | {"engine.device": "cpu", "train.validate_every": every}
+        out = f"every-{every}"
+        divsearch.train("grpo", data=letters, model=tiny_llama, steps=2, options=options, out=out)
+        assert ("validation/reward" in history(out)[0]) == bool(every)
+    assert recorded[1] == recorded[0] != []
+
+
+@pytest.mark.usefixtures("counts_as_large")
 @pytest.mark.parametrize(
     "options",
     [

@@ -17,7 +17,6 @@ from divsearch.engines.local.engine import LocalEngine
 from divsearch.models.devices import cpu_threads
 from divsearch.models.memory import Memory
 from divsearch.models.policy import Policy
-from divsearch.models.shared_prompt.activations import ActivationCache
 from divsearch.models.source import ModelSource
 from divsearch.models.supervised import Imitation
 from divsearch.store.run_folder import RunFolder
@@ -85,30 +84,24 @@ class LocalTrainer:
         if plan.embedder:
             plan.embedder.load(trust_code=plan.trust_code)
         self._plan = plan
-        self._actor = Actor(plan)
-        self._learner = Learner(self._actor, plan.train, plan.sampling.temperature)
-        self._use(self._actor.activations)
+        self._actor = actor = Actor(plan)
+        self._learner = Learner(actor, plan.train, plan.sampling.temperature)
+        held = (actor.policy, plan.source, actor.memory.sampling_tokens())
+        self.engine = plan.engine.use(*held, actor.activations)
+        self.validation_engine = plan.engine.model_copy().use(*held)
         say(f"Device: {self._actor.policy}.")
 
     def steps(self, run: RunFolder) -> Generator[Metrics, None, None]:
         with cpu_threads(self._plan.engine.threads):
-            for line in take_steps(self._plan, self, run):
-                self._actor.forget_products()  # Those of validation.
-                yield line
+            yield from take_steps(self._plan, self, run)
 
     @contextmanager
     def imitating(self) -> Iterator[Imitate]:
-        self._use(activations=None)
+        recording, self.engine = self.engine, self.validation_engine
         try:
             yield Imitation(self._actor.policy, self._learner.micro_batch_tokens).update
         finally:
-            self._use(self._actor.activations)
-
-    def _use(self, activations: ActivationCache | None) -> None:
-        plan, actor = self._plan, self._actor
-        self.engine = plan.engine.use(
-            actor.policy, plan.source, actor.memory.sampling_tokens(), activations
-        )
+            self.engine = recording
 
     @property
     def updates_begun(self) -> int:

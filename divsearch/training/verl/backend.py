@@ -113,6 +113,10 @@ class VerlBackend:
             self._serving = True
         return self._engine
 
+    @property
+    def validation_engine(self) -> Engine:
+        return self.engine
+
     def learn(self, updates: Sequence[Update], step: Step) -> Metrics:
         self._stop_serving()
         options, balance = self._plan.train, self._settings["trainer"]["balance_batch"]
