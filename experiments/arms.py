@@ -70,13 +70,20 @@ def on_smollm(task: str, seeds: tuple[int, ...]) -> Arm:
     return Arm(None, seeds=seeds, task=task, recipe=recipe, pretrained=model, shares_start=True)
 
 
-_COUNTDOWN, _FORMULA = on_smollm("countdown", SEEDS), on_smollm("formula", (0, 1))
+_COUNTDOWN, _FORMULA = on_smollm("countdown", SEEDS), on_smollm("formula", (0, 1, 2, 3))
 COUNTDOWN = {
     "countdown-before": _COUNTDOWN,
     "countdown-grpo": replace(_COUNTDOWN, method="grpo"),
     "countdown-grpo-best": replace(_COUNTDOWN, method="grpo", stops_early=True),
     "countdown-group-vpo": replace(_COUNTDOWN, method="group-vpo"),
     "countdown-mupo": replace(_COUNTDOWN, method="mupo", seeds=(0,)),
+    "countdown-vpo": replace(_COUNTDOWN, method="vpo", seeds=(0,)),
+}
+COUNTDOWN_LABELS = {
+    "countdown-before": "Before RL",
+    "countdown-grpo": "GRPO",
+    "countdown-grpo-best": "GRPO's best checkpoint",
+    "countdown-group-vpo": "group-vpo",
 }
 FORMULA = {
     f"formula-{method or 'before'}": replace(_FORMULA, method=method)

@@ -17,6 +17,7 @@ from experiments.arms import (
     ARMS,
     BEST,
     COUNTDOWN,
+    COUNTDOWN_LABELS,
     EQUAL_ROLLOUTS,
     EQUAL_TOKENS,
     FOG,
@@ -42,8 +43,8 @@ PASSES = ("pass@1", "pass@4", "pass@16")
 
 
 def current_page(page: Path) -> str:
-    makers = (headline, levels, leads, tokens, ablations, best, hard, fog, countdown, formula)
-    tables = {maker.__name__: maker for maker in makers}
+    on_mazes = (headline, levels, leads, tokens, ablations, best, hard, fog)
+    tables = {maker.__name__: maker for maker in (*on_mazes, pretrained, countdown, formula)}
     text = page.read_text(encoding="utf-8")
     return TABLE.sub(lambda found: found[1] + tables[found[2]]() + found[3], text)
 
@@ -54,6 +55,15 @@ def headline() -> str:
         first, third, _, thirtieth, diversity = _figures(_means(Stored.of(name, SEEDS)))
         rows.append([label, first, third, thirtieth, diversity])
     return _table(["Mean of three seeds", *COMPARED, "Diversity"], rows)
+
+
+def pretrained() -> str:
+    rows, ours = [], _stored("countdown-group-vpo")
+    for name, label in COUNTDOWN_LABELS.items():
+        arm = _stored(name)
+        lead = [] if arm == ours else _leads(ours, arm, PASSES[-1:])
+        rows.append([label, *(_share(arm.values_SP(metric).mean()) for metric in PASSES), *lead])
+    return _table(["", *PASSES, "group-vpo's lead at 16, with its 95% interval"], rows)
 
 
 def levels() -> str:
