@@ -1,4 +1,4 @@
-# SmolLM2-135M-Instruct on the formula task. A run takes about 4 minutes.
+# SmolLM2-135M-Instruct on the formula task.
 format: 1
 task:
   name: formula
