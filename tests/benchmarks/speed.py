@@ -2,9 +2,9 @@
 
 python -m tests.benchmarks.speed [ROW]... [--json] [--steps N] [--tune] [--scale N]
 
-Each side runs in a process of its own, in turn. `--tune` first tries the peer's caches and batch
-sizes, on a part of the work; otherwise it gets the row's own. `--scale N` times only our side, on
-N times the prompts too.
+Each side runs in a process of its own, in turn, and the peer gets the row's settings. `--tune` also
+tries caches and batch sizes on a part of the work, times the best in full, and keeps the faster.
+`--scale N` times only our side, on N times the prompts too.
 """
 
 import argparse
@@ -91,8 +91,12 @@ def compare(name, row, model, arguments):
         more = replace(row, prompts=row.prompts * arguments.scale)
         larger = run("divsearch", more, model, arguments.steps)
         return {"growth": larger["step"] / ours["step"], "ours": ours, "larger": larger}
-    settings = tuned(row, model) if arguments.tune else row.settings
-    theirs = run(row.peer, row, model, arguments.steps, **settings)
+    tried = [row.settings]
+    # A part of the work can mislead: continuous batching slows down as replies are added.
+    if arguments.tune and (settings := tuned(row, model)) not in tried:
+        tried.append(settings)
+    peers = (run(row.peer, row, model, arguments.steps, **each) for each in tried)
+    theirs = min(filter(None, peers), key=itemgetter("step"), default=None)
     if not (ours and theirs):
         sys.exit(f"{name} could not be measured.")
     rate, operations = matrix_rate(row.on_gpu), row.least_operations

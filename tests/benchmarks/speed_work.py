@@ -117,7 +117,7 @@ ROWS = {
         SMOL, 2, 512, 32, 1, {"slots": 30, "flash": "off"}, "llama.cpp", samples=30
     ),
     "cpu-unequal": Row(
-        SMOL, 16, 64, 256, 2, {"cache": "continuous-32"}, "generate", mean_tokens=32
+        SMOL, 16, 64, 256, 2, {"cache": "continuous-16"}, "generate", mean_tokens=32
     ),
     "cpu-gemma3": Row("Gemma3-small", 2, 512, 32, 5, STATIC | {"batch": 2}),
     "cpu-qwen3.5": Row("Qwen3.5-small", 2, 512, 32, 5, DYNAMIC | {"batch": 2}),
