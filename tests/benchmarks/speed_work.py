@@ -107,18 +107,16 @@ class Row:
         )
 
 
-STATIC, DYNAMIC = {"cache": "static"}, {"cache": "dynamic"}
+STATIC, DYNAMIC, CONTINUOUS = ({"cache": name} for name in ("static", "dynamic", "continuous-16"))
 SMOL, QWEN = "SmolLM2-135M", "Qwen3-1.7B"
 ROWS = {
     "cpu-long-prompt": Row(SMOL, 2, 512, 32, 12, STATIC | {"batch": 2}),
     "cpu-short-prompt": Row(SMOL, 2, 96, 96, 3.5, DYNAMIC | {"batch": 4}),
-    "cpu-sampling": Row(SMOL, 2, 512, 32, 13, STATIC, "generate", samples=30),
+    "cpu-sampling": Row(SMOL, 2, 512, 32, 13, CONTINUOUS, "generate", samples=30),
     "cpu-llama-cpp": Row(
         SMOL, 2, 512, 32, 1, {"slots": 30, "flash": "off"}, "llama.cpp", samples=30
     ),
-    "cpu-unequal": Row(
-        SMOL, 16, 64, 256, 2, {"cache": "continuous-16"}, "generate", mean_tokens=32
-    ),
+    "cpu-unequal": Row(SMOL, 16, 64, 256, 2, CONTINUOUS, "generate", mean_tokens=32),
     "cpu-gemma3": Row("Gemma3-small", 2, 512, 32, 5, STATIC | {"batch": 2}),
     "cpu-qwen3.5": Row("Qwen3.5-small", 2, 512, 32, 5, DYNAMIC | {"batch": 2}),
     "cpu-episodes": Row(SMOL, 1, 128, 8, 3, DYNAMIC | {"batch": 4}, turns=8),
