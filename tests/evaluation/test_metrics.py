@@ -119,7 +119,7 @@ def test_log_probability_picks_the_likeliest_reply(letters, tiny_llama):
         ("evolve@4", {}, "calls the model"),
         ("greedy@2", {}, "takes no k"),
         ("diagnos", {}, "Did you mean 'diagnose'"),
-        ("maj", {}, "maj@3"),
+        ("maj", {}, "maj@16"),
         ("maj@9", {}, "beyond the pool"),
         ("rerank@1", {}, "computed without gold"),
         ("rerank@1", {"search.verifier": "log-prob"}, "no probabilities"),

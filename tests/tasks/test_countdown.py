@@ -90,7 +90,7 @@ def test_our_parser_agrees_with_pythons_on_random_expressions():
 def test_every_puzzle_has_a_solution_and_one_split(options):
     task = CountdownTask(**options)
     problems = [p for split in ("train", "validation", "test") for p in task.problems(split)]
-    assert len(set(map(task.statement, problems))) == len(problems) == task.train_size + 320
+    assert len(set(map(task.statement, problems))) == len(problems) == task.train_size + 520
     assert all(task.score(problem, problem.gold)["correct"] for problem in problems)
 
 
