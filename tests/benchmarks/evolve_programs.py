@@ -7,6 +7,7 @@ python -m tests.benchmarks.evolve_programs FOLDER
 """
 
 import argparse
+import compileall
 import json
 import os
 import random
@@ -98,6 +99,8 @@ def main():
     parser.add_argument("--islands", type=int, help="By default, each tool's own number.")
     arguments = parser.parse_args()
     budget = arguments.budget
+    for package in ("divsearch", "tasks"):  # As pip has done for OpenEvolve.
+        compileall.compile_dir(ROOT / package, quiet=1)
     for problem in (each for each in PROBLEMS if each.name in arguments.problems):
         start, bare = bare_evaluation(problem)
         print(f"{problem.name}: starts at {start:.4f}; an evaluation takes {1000 * bare:.1f} ms")
