@@ -31,7 +31,8 @@ from divsearch.store.formats import Record, holds_record
 from divsearch.store.model_folder import STARTER, weights_fingerprint
 from divsearch.store.run_folder import RunConfig, RunFolder
 from divsearch.store.snapshots import crc32
-from divsearch.studies.jobs import Job, Slot, divide, run_all
+from divsearch.studies.jobs import Job, divide, run_all
+from divsearch.studies.worker import Slot
 from divsearch.training.train import train
 
 RECORD = "sweep.json"

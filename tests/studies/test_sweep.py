@@ -15,8 +15,9 @@ import pytest
 import divsearch
 from divsearch.store.run_folder import RunFolder
 from divsearch.studies import jobs
-from divsearch.studies.jobs import Job, Slot, divide, run_all
+from divsearch.studies.jobs import Job, divide, run_all
 from divsearch.studies.sweep import Cell
+from divsearch.studies.worker import Slot
 from tests.support.fixtures import BRIEF_STEPS, sets
 from tests.support.runs import history, weights
 
@@ -149,6 +150,31 @@ def test_a_job_runs_in_its_slot_and_a_failed_one_keeps_its_cause():
     assert Path("seen").read_text() == f"{{{core}}} 7"
 
 
+@pytest.mark.parametrize("cores", [1, 2])
+def test_a_job_inherits_nothing_from_the_one_before_it_however_that_ended(cores):
+    scripts = [
+        "import os, sys; os.left = 1; print('Warning: mine'); sys.exit(3)",
+        "import os; os.kill(os.getpid(), 9)",
+        "import os; open('seen', 'w').write(str(hasattr(os, 'left')))",
+    ]
+    every = [Job("A", partial(exec, script, {}), Path("a.lock")) for script in scripts]
+    run_all(every, [Slot([min(os.sched_getaffinity(0))] * cores)])
+    assert [job.failure for job in every] == [
+        *("Warning: mine (see a.log)", "it ended with status -9.", None)
+    ]
+    assert Path("seen").read_text() == "False"
+
+
+def test_jobs_do_not_repeat_each_others_unseeded_draws():
+    script = (
+        "import numpy, random, torch; draws = numpy.random.rand(), random.random(), torch.rand(1)\n"
+        "print(*map(float, draws), file=open('draws', 'a'), flush=True)"
+    )
+    every = [Job("A", partial(exec, script, {}), Path("a.lock")) for _ in range(2)]
+    run_all(every, [Slot([min(os.sched_getaffinity(0))])])
+    assert len(set(Path("draws").read_text().split())) == 6
+
+
 @pytest.mark.slow
 def test_a_sweep_killed_at_random_moments_ends_as_an_uninterrupted_one(
     cli, command, in_this_process
@@ -167,7 +193,8 @@ def test_a_sweep_killed_at_random_moments_ends_as_an_uninterrupted_one(
         process, target = subprocess.Popen(program), steps_logged() + rng.randint(10, 25)
         while steps_logged() < target and process.poll() is None:
             time.sleep(0.02)
-        for each in [process, *([] if spares_jobs else psutil.Process(process.pid).children())]:
+        theirs = psutil.Process(process.pid).children(recursive=True)
+        for each in [process, *([] if spares_jobs else theirs)]:
             each.send_signal(signal.SIGKILL)
         process.wait()
     cut = json.loads(subprocess.check_output([*program, "--json"]))
