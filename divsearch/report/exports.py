@@ -79,7 +79,8 @@ def finding(comparison: Comparison) -> str:
     if abs(lead["value"]) < LEVEL:
         text += f"the same as {lead['behind']}'s"
     else:
-        text += f"{lead['value']:.3f} above {lead['behind']}'s, which is {_certainty(lead)}"
+        gap = f"{lead['value']:.3f}" if round(lead["value"], 3) else "less than 0.001"
+        text += f"{gap} above {lead['behind']}'s, which is {_certainty(lead)}"
     if runs[early["ahead"]]["metrics"][smallest]["value"] > leader[smallest]["value"] + LEVEL:
         text += f"; at {smallest}, {early['ahead']} leads"
         text += ", within the noise" * (not excludes_zero(early))

@@ -57,6 +57,9 @@ def test_the_finding_measures_the_lead_over_the_runner_up(answered):
     assert finding(divsearch.compare(weak, good, better)) == (
         "better has the highest best@1, 0.775: 0.025 above good's, which is within the noise."
     )
+    narrow = divsearch.compare(good, better)
+    narrow["leads"]["best@1"]["value"] = 0.0004
+    assert "less than 0.001 above good's" in finding(narrow)
     twin = answered("twin", [["no"]] * 10 + [["yes"]] * 30)
     assert finding(divsearch.compare(weak, good, twin)).endswith("0.750: the same as twin's.")
 
