@@ -319,9 +319,11 @@ def test_a_pretrained_models_tuned_gradient_is_the_stock_one():
         found = gradients(policy.model, policy.log_probs(groups))
     reference = source.load(torch.float32)
     expected = gradients(reference, stock(reference, groups))
-    gap = (found - expected).abs().max()
-    print(f"The largest gap is {gap:.1e}, and the largest value {expected.abs().max():.1e}.")
-    assert gap < 1e-5
+    # Over 30 layers the stock model's own rounding nears 1e-5, so float64 judges both.
+    exact = gradients(reference.double(), stock(reference, groups))
+    ours, theirs = ((own - exact).norm() / exact.norm() for own in (found, expected))
+    print(f"The relative error is {ours:.1e}, and the stock model's {theirs:.1e}.")
+    assert ours < 2 * theirs < 1e-4
 
 
 def test_a_head_whose_weights_are_derived_passes_its_gradient_on():
