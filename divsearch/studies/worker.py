@@ -24,8 +24,6 @@ from filelock import FileLock
 
 from divsearch.core.errors import DivsearchError, as_fault
 
-SLOW_IMPORTS = ("divsearch.training.local.trainer", "transformers.modeling_utils")
-
 
 @dataclass(frozen=True)
 class Slot:
@@ -98,8 +96,7 @@ def _serve(cores: Sequence[int]) -> int:
     job = pickle.load(sys.stdin.buffer)
     if not _can_fork(cores):
         return _carry_out(*job)
-    for name in SLOW_IMPORTS:
-        importlib.import_module(name)
+    importlib.import_module("divsearch.training.local.trainer")  # It brings transformers too.
     gc.freeze()
     while child := os.fork():
         os.write(statuses, b"%d" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
