@@ -20,8 +20,8 @@ from divsearch.data.preprocess import Suite
 from divsearch.evaluation.caching import HeldEngine, check_cache_flags, running_job
 from divsearch.evaluation.generation import Generation
 from divsearch.evaluation.overlap import TrainedOn
-from divsearch.evaluation.plan import EvalPlan, make_plan
-from divsearch.evaluation.results import describe_plan, run_evaluation
+from divsearch.evaluation.plan import EvalPlan, describe_plan, make_plan
+from divsearch.evaluation.results import run_evaluation
 from divsearch.evaluation.subjects import Subject, pick_subjects, sampling_arguments
 from divsearch.evaluation.suites import suite_data, with_suite_means
 from divsearch.evaluation.verifiers import Verifier

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from divsearch.config.identity import experiment_hash
 from divsearch.config.layers import evaluation_config
 from divsearch.config.metrics import GREEDY, INDEPENDENT, Metric, named_diagnostics, resolve_metrics
 from divsearch.config.options import DEFAULT_KS, EvalOptions
@@ -20,6 +21,7 @@ from divsearch.core.search import AdaptiveSearch, VerifiedSearch
 from divsearch.core.seeds import derive_rng
 from divsearch.core.task import Task
 from divsearch.data.folder import DataFolder
+from divsearch.data.parquet_layout import problems_hash
 from divsearch.data.splits import first_problems
 from divsearch.evaluation.generation import Generation, plan_generation
 from divsearch.evaluation.inputs import read_completions, read_ids
@@ -29,6 +31,7 @@ from divsearch.registry.registry import Registry
 from divsearch.registry.settings import merge, section
 from divsearch.runner.collect import Question
 from divsearch.runner.scoring import check_rubric
+from divsearch.store.model_folder import scoring_code, weights_fingerprint
 
 
 def promptings_of(
@@ -101,6 +104,43 @@ def make_plan(arguments: Arguments, subject: Subject, data: DataFolder) -> EvalP
         max_tokens_from="set" if is_set else "run" if config.sampling.max_tokens else "default",
         diagnostics=named_diagnostics(config.eval.metrics),
     )
+
+
+def describe_plan(plan: EvalPlan) -> dict[str, Any]:
+    """What was evaluated, and how."""
+    subject = plan.subject
+    config, model = (
+        (None, subject.stand_in) if subject.stand_in else (subject.config, subject.model)
+    )
+    generation = plan.replies if isinstance(plan.replies, Generation) else None
+    return {
+        "label": subject.label,
+        "model": model,
+        "fingerprint": weights_fingerprint(model),
+        "completions": subject.completions and str(subject.completions),
+        "run": config
+        and {
+            "method": config.method,
+            "seed": config.seed,
+            "steps": subject.step,
+            "experiment": experiment_hash(config),
+        },
+        "task": plan.task.spec(),
+        "scoring_code": scoring_code(plan.task, plan.plugin_hashes),
+        "data": {
+            "path": str(plan.data.path),
+            "split": plan.eval.split,
+            "hash": problems_hash([question.problem for question in plan.questions]),
+        },
+        "answers": plan.questions[0].prompting.answers,
+        "prompting": describe_prompting(plan.method),
+        "n": plan.samples,
+        "seed": generation and plan.eval.seed,
+        "sampling": generation and generation.sampling.model_dump(mode="json"),
+        "max_tokens_from": generation and plan.max_tokens_from,
+        "engine": generation and generation.record(),
+        "search": {metric.name: metric.strategy.spec() for metric in plan.metrics},
+    }
 
 
 def plan_search(

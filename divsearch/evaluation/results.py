@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from divsearch.config.identity import experiment_hash
 from divsearch.config.metrics import DIAGNOSE, GREEDY, INDEPENDENT, Metric
 from divsearch.core.console import say
 from divsearch.core.errors import DivsearchError
 from divsearch.core.messages import as_chat
 from divsearch.core.search import AdaptiveSearch
-from divsearch.data.parquet_layout import problems_hash
 from divsearch.evaluation.batches import Batch
 from divsearch.evaluation.benchmarks import (
     by_category,
@@ -22,7 +20,6 @@ from divsearch.evaluation.benchmarks import (
 )
 from divsearch.evaluation.caching import HeldEngine, Job
 from divsearch.evaluation.failures import covering, first_failure, too_many_failed, with_failures
-from divsearch.evaluation.generation import Generation
 from divsearch.evaluation.measuring import (
     Measured,
     diagnose,
@@ -33,48 +30,10 @@ from divsearch.evaluation.measuring import (
     verdict,
 )
 from divsearch.evaluation.overlap import TrainedOn, find_overlap, without
-from divsearch.evaluation.plan import EvalPlan, describe_prompting
+from divsearch.evaluation.plan import EvalPlan, describe_plan
 from divsearch.evaluation.searching import flag_trouble, make_batches
 from divsearch.store.eval_folder import write_evaluation
 from divsearch.store.formats import FORMAT, versions
-from divsearch.store.model_folder import scoring_code, weights_fingerprint
-
-
-def describe_plan(plan: EvalPlan) -> dict[str, Any]:
-    """What was evaluated, and how."""
-    subject = plan.subject
-    config, model = (
-        (None, subject.stand_in) if subject.stand_in else (subject.config, subject.model)
-    )
-    generation = plan.replies if isinstance(plan.replies, Generation) else None
-    return {
-        "label": subject.label,
-        "model": model,
-        "fingerprint": weights_fingerprint(model),
-        "completions": subject.completions and str(subject.completions),
-        "run": config
-        and {
-            "method": config.method,
-            "seed": config.seed,
-            "steps": subject.step,
-            "experiment": experiment_hash(config),
-        },
-        "task": plan.task.spec(),
-        "scoring_code": scoring_code(plan.task, plan.plugin_hashes),
-        "data": {
-            "path": str(plan.data.path),
-            "split": plan.eval.split,
-            "hash": problems_hash([question.problem for question in plan.questions]),
-        },
-        "answers": plan.questions[0].prompting.answers,
-        "prompting": describe_prompting(plan.method),
-        "n": plan.samples,
-        "seed": generation and plan.eval.seed,
-        "sampling": generation and generation.sampling.model_dump(mode="json"),
-        "max_tokens_from": generation and plan.max_tokens_from,
-        "engine": generation and generation.record(),
-        "search": {metric.name: metric.strategy.spec() for metric in plan.metrics},
-    }
 
 
 def run_evaluation(
