@@ -31,13 +31,13 @@ from divsearch.registry.settings import (
     merge,
     section,
 )
+from divsearch.sandbox import mounts
+from divsearch.sandbox.workspace import Evaluator
 from divsearch.search.evolve import Evolve
 from divsearch.store.evolution_folder import EvolutionRecord, Program
 from divsearch.store.formats import versions
 from divsearch.store.model_folder import is_starter, weights_fingerprint
 from divsearch.store.rows import read_whole
-from divsearch_tasks.sandbox import mounts
-from divsearch_tasks.sandbox.workspace import Evaluator
 
 USUAL_TOKENS = 4096
 DEFAULTS: Tree = {

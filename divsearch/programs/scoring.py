@@ -19,10 +19,10 @@ from pydantic import BaseModel, ValidationError
 
 from divsearch.core.errors import UsageError
 from divsearch.programs.options import EvaluatorOptions
+from divsearch.sandbox.conversation import Conversation
+from divsearch.sandbox.settings import PATIENCE, SandboxError, Settings
+from divsearch.sandbox.workspace import Evaluator, Workspace
 from divsearch.store.evolution_folder import COMBINED, Metrics, Program
-from divsearch_tasks.sandbox.conversation import Conversation
-from divsearch_tasks.sandbox.settings import PATIENCE, SandboxError, Settings
-from divsearch_tasks.sandbox.workspace import Evaluator, Workspace
 
 STAGES = ("evaluate_stage1", "evaluate_stage2", "evaluate_stage3")
 MOST_DEFAULT_WORKERS = 4

@@ -9,8 +9,8 @@ import pytest
 from divsearch import UsageError
 from divsearch.programs.options import EvaluatorOptions
 from divsearch.programs.scoring import Scorer
+from divsearch.sandbox.workspace import Evaluator
 from divsearch.store.evolution_folder import Program
-from divsearch_tasks.sandbox.workspace import Evaluator
 
 RUNS_IT = "import runpy\ndef evaluate(path):\n    return runpy.run_path(path).get('score', 1)\n"
 

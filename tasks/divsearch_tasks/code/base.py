@@ -8,10 +8,10 @@ from typing import NamedTuple
 from pydantic import Field, PositiveInt
 
 from divsearch import Finding, Problem, Rewards, Task, UsageError
+from divsearch.sandbox import probe
+from divsearch.sandbox.settings import Isolation, Settings
+from divsearch.sandbox.workers import Sandboxes, run_jobs
 from divsearch_tasks.code.replies import programs_in, without_remarks
-from divsearch_tasks.sandbox import probe
-from divsearch_tasks.sandbox.settings import Isolation, Settings
-from divsearch_tasks.sandbox.workers import Sandboxes, run_jobs
 
 MOST_QUOTED = 400
 

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from divsearch import FieldError, Problem
+from divsearch.sandbox.checker import Checker
+from divsearch.sandbox.library import Library
+from divsearch.sandbox.settings import Program
+from divsearch.sandbox.workers import Sandboxes
 from divsearch_tasks.code.base import CodeTask, Passes, Trial, quoted
-from divsearch_tasks.sandbox.checker import Checker
-from divsearch_tasks.sandbox.library import Library
-from divsearch_tasks.sandbox.settings import Program
-from divsearch_tasks.sandbox.workers import Sandboxes
 
 MOST_CHARACTERS = 10_000_000
 

@@ -6,8 +6,8 @@ from decimal import Decimal
 from itertools import repeat
 from typing import Any
 
+from divsearch.sandbox.guest.values import KIND, tagged
 from divsearch_tasks.code.tolerance import Tolerance
-from divsearch_tasks.sandbox.guest.values import KIND, tagged
 
 # With no leading zeros, since 011 and 11 are different answers where they are strings of digits.
 NUMBER = re.compile(rb"[-+]?(?:(?:0|[1-9]\d*+)(?:\.\d*+)?|\.\d++)(?:[eE][-+]?\d{1,4})?")

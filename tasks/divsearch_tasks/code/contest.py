@@ -8,6 +8,11 @@ from typing import Any
 from pydantic import PositiveInt
 
 from divsearch import LeftOut, Problem, Prompting
+from divsearch.sandbox.interpreter import package_modules
+from divsearch.sandbox.library import Library
+from divsearch.sandbox.script import Script
+from divsearch.sandbox.settings import Program
+from divsearch.sandbox.workers import Sandboxes
 from divsearch_tasks.code.base import CodeTask, Passes, Trial, component_names, quoted
 from divsearch_tasks.code.cases import Case, Choice, choose
 from divsearch_tasks.code.comparing import as_bytes, longest_match, same_output, same_value
@@ -15,11 +20,6 @@ from divsearch_tasks.code.prelude import names_in, preload, prelude
 from divsearch_tasks.code.replies import defines, is_body
 from divsearch_tasks.code.shown import shown_tests
 from divsearch_tasks.code.tolerance import Tolerance, tolerance_in
-from divsearch_tasks.sandbox.interpreter import package_modules
-from divsearch_tasks.sandbox.library import Library
-from divsearch_tasks.sandbox.script import Script
-from divsearch_tasks.sandbox.settings import Program
-from divsearch_tasks.sandbox.workers import Sandboxes
 
 
 def contest_problem(

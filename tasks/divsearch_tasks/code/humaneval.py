@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from divsearch import FieldError, Problem, Prompting, Upstream, row_field
+from divsearch.sandbox.settings import Program
 from divsearch_tasks.code.base import component_names
 from divsearch_tasks.code.checks import CheckedTask, parse, split_check
 from divsearch_tasks.code.replies import defines, is_body
 from divsearch_tasks.code.shown import shown_tests
-from divsearch_tasks.sandbox.settings import Program
 from divsearch_tasks.unsolved import without_gold
 
 

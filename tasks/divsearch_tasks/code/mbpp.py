@@ -8,9 +8,9 @@ from typing import Any, Literal
 from pydantic import PositiveInt
 
 from divsearch import FieldError, Problem, Prompting, Upstream, row_field
+from divsearch.sandbox.settings import Program
 from divsearch_tasks.code.base import component_names
 from divsearch_tasks.code.checks import CheckedTask, names_used, parse, split_check
-from divsearch_tasks.sandbox.settings import Program
 
 DEFINITION = re.compile(r"^(?:def|class)[ \t]+(\w+)", re.MULTILINE)
 

@@ -21,6 +21,7 @@ from divsearch import (
     row_images,
     tagged_spans,
 )
+from divsearch.sandbox import probe
 from divsearch_tasks.grading.statements import last_of
 from divsearch_tasks.image_prompts import with_images
 from divsearch_tasks.qa.cells import answers_in, as_number, storable, text_in
@@ -30,7 +31,6 @@ from divsearch_tasks.qa.graders import Exact, Numeric, WordF1
 from divsearch_tasks.qa.own_reward import OwnRewards
 from divsearch_tasks.qa.tool_use import Toolbox, ToolUse
 from divsearch_tasks.qa.tools import PYTHON
-from divsearch_tasks.sandbox import probe
 from divsearch_tasks.unsolved import without_gold
 
 SAMPLE_ANSWER = "An answer."

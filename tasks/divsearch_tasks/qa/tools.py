@@ -12,9 +12,9 @@ from typing import Any, get_type_hints
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 
 from divsearch import ToolCall, UsageError
-from divsearch_tasks.sandbox.box import Sandbox
-from divsearch_tasks.sandbox.script import Script
-from divsearch_tasks.sandbox.settings import Program, SandboxError, Settings
+from divsearch.sandbox.box import Sandbox
+from divsearch.sandbox.script import Script
+from divsearch.sandbox.settings import Program, SandboxError, Settings
 
 Function = Callable[..., Any]
 

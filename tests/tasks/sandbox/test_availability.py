@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from divsearch_tasks.sandbox.settings import SandboxError
+from divsearch.sandbox.settings import SandboxError
 from tests.support.fixtures import write_json_lines
 from tests.support.programs import KINDS, PRINTS_SUM, adding, contest_row
 

@@ -10,7 +10,7 @@ import struct
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from divsearch_tasks.sandbox.settings import SandboxError
+from divsearch.sandbox.settings import SandboxError
 
 Calls = Mapping[str, tuple[int, int | None]]
 Instruction = tuple[int, int, int, int]

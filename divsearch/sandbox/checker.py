@@ -3,12 +3,12 @@
 import json
 from collections.abc import Mapping
 
-from divsearch_tasks.sandbox.box import Sandbox
-from divsearch_tasks.sandbox.conversation import Conversation
-from divsearch_tasks.sandbox.deadline import Deadline
-from divsearch_tasks.sandbox.guest import wire
-from divsearch_tasks.sandbox.library import Library
-from divsearch_tasks.sandbox.settings import PATIENCE, Program, SandboxError
+from divsearch.sandbox.box import Sandbox
+from divsearch.sandbox.conversation import Conversation
+from divsearch.sandbox.deadline import Deadline
+from divsearch.sandbox.guest import wire
+from divsearch.sandbox.library import Library
+from divsearch.sandbox.settings import PATIENCE, Program, SandboxError
 
 
 class Checker(Conversation):

@@ -20,11 +20,11 @@ from typing import Any
 
 import psutil
 
-from divsearch_tasks.sandbox import bubblewrap, interpreter, mounts
-from divsearch_tasks.sandbox.box import Role, Sandbox
-from divsearch_tasks.sandbox.deadline import Deadline
-from divsearch_tasks.sandbox.settings import MIB, SandboxError, Settings
-from divsearch_tasks.sandbox.syscalls import workspace_filter
+from divsearch.sandbox import bubblewrap, interpreter, mounts
+from divsearch.sandbox.box import Role, Sandbox
+from divsearch.sandbox.deadline import Deadline
+from divsearch.sandbox.settings import MIB, SandboxError, Settings
+from divsearch.sandbox.syscalls import workspace_filter
 
 START = "import sys; sys.path[0] = sys.argv.pop(); from guest.evaluator import main; main()"
 GUEST = Path("/guest")

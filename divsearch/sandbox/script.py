@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO
 
-from divsearch_tasks.sandbox.box import Sandbox
-from divsearch_tasks.sandbox.guest import wire
-from divsearch_tasks.sandbox.settings import MOST_OUTPUT, Program
+from divsearch.sandbox.box import Sandbox
+from divsearch.sandbox.guest import wire
+from divsearch.sandbox.settings import MOST_OUTPUT, Program
 
 
 class Script:

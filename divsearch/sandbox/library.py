@@ -2,10 +2,10 @@
 
 import json
 
-from divsearch_tasks.sandbox.box import Sandbox
-from divsearch_tasks.sandbox.conversation import Conversation
-from divsearch_tasks.sandbox.guest import wire
-from divsearch_tasks.sandbox.settings import Program
+from divsearch.sandbox.box import Sandbox
+from divsearch.sandbox.conversation import Conversation
+from divsearch.sandbox.guest import wire
+from divsearch.sandbox.settings import Program
 
 
 class Library(Conversation):

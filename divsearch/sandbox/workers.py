@@ -8,8 +8,8 @@ from contextlib import ExitStack
 from queue import Empty, SimpleQueue
 from typing import TypeVar
 
-from divsearch_tasks.sandbox.box import Role, Sandbox
-from divsearch_tasks.sandbox.settings import Settings
+from divsearch.sandbox.box import Role, Sandbox
+from divsearch.sandbox.settings import Settings
 
 MOST_WORKERS = 64
 """Unless more are asked for: each holds a few open files, and may fill its memory."""

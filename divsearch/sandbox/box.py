@@ -11,10 +11,10 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from divsearch_tasks.sandbox import bubblewrap, interpreter
-from divsearch_tasks.sandbox.deadline import Deadline, seconds_queued
-from divsearch_tasks.sandbox.guest import wire
-from divsearch_tasks.sandbox.settings import (
+from divsearch.sandbox import bubblewrap, interpreter
+from divsearch.sandbox.deadline import Deadline, seconds_queued
+from divsearch.sandbox.guest import wire
+from divsearch.sandbox.settings import (
     MIB,
     MOST_OPEN_FILES,
     MOST_OUTPUT,
@@ -24,7 +24,7 @@ from divsearch_tasks.sandbox.settings import (
     SandboxError,
     Settings,
 )
-from divsearch_tasks.sandbox.syscalls import child_filter, sandbox_filter
+from divsearch.sandbox.syscalls import child_filter, sandbox_filter
 
 Role = Literal["script", "library", "checker", "evaluator"]
 """The module of `guest` that the children run."""

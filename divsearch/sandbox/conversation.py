@@ -3,10 +3,10 @@
 import socket
 from typing import Self
 
-from divsearch_tasks.sandbox.box import Sandbox
-from divsearch_tasks.sandbox.deadline import Deadline
-from divsearch_tasks.sandbox.guest import wire
-from divsearch_tasks.sandbox.settings import MIB, MOST_OUTPUT
+from divsearch.sandbox.box import Sandbox
+from divsearch.sandbox.deadline import Deadline
+from divsearch.sandbox.guest import wire
+from divsearch.sandbox.settings import MIB, MOST_OUTPUT
 
 
 class Conversation:

@@ -13,8 +13,8 @@ from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
-from divsearch_tasks.sandbox import interpreter
-from divsearch_tasks.sandbox.settings import SandboxError
+from divsearch.sandbox import interpreter
+from divsearch.sandbox.settings import SandboxError
 
 NOBODY = 65534
 SYSTEM_PATHS = ("/usr/lib", "/usr/lib64", "/lib", "/lib64", "/etc/ld.so.cache")

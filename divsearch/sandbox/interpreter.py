@@ -6,7 +6,7 @@ import sysconfig
 from functools import cache
 from pathlib import Path
 
-from divsearch_tasks.sandbox.settings import SandboxError
+from divsearch.sandbox.settings import SandboxError
 
 GUEST = Path(__file__).resolve().with_name("guest")
 # The interpreter behind a virtual environment, so that the environment itself stays out of inputs.

@@ -3,11 +3,12 @@
 import shutil
 from dataclasses import replace
 
-from divsearch import Finding, UsageError
-from divsearch_tasks.sandbox.box import Sandbox
-from divsearch_tasks.sandbox.interpreter import package_modules
-from divsearch_tasks.sandbox.script import Script
-from divsearch_tasks.sandbox.settings import PATIENCE, Program, SandboxError, Settings
+from divsearch.core.errors import UsageError
+from divsearch.core.task import Finding
+from divsearch.sandbox.box import Sandbox
+from divsearch.sandbox.interpreter import package_modules
+from divsearch.sandbox.script import Script
+from divsearch.sandbox.settings import PATIENCE, Program, SandboxError, Settings
 
 # A compiled module of the standard library, a thread, and both streams.
 TRIAL = Program("import math, threading; threading.Thread(target=print, args=[input()]).start()")

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from divsearch_tasks.sandbox.settings import MIB, SandboxError
+from divsearch.sandbox.settings import MIB, SandboxError
 
 # Never a whole prefix: projects often live in /usr/src, and a prefix may be a project or a home.
 OF_A_PREFIX = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "include", "pyvenv.cfg")
