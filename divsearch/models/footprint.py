@@ -9,8 +9,8 @@ from typing import Any
 from torch import nn
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from divsearch.models.cpu.matmul import large_linears
 from divsearch.models.head import MOST_LOGITS
-from divsearch.models.matmul import large_linears
 
 FULL = 4
 """Bytes of a float32, in which trained weights, norms and softmaxes always are."""

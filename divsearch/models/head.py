@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from divsearch.core.arrays import Ints
-from divsearch.models.matmul import product
+from divsearch.models.cpu.matmul import product
 from divsearch.models.shared_prompt.forward import PROBE, TOLERANCES, overridden, plain_reply_logits
 
 MOST_LOGITS = {"cpu": 6 << 20, "cuda": 1 << 28}

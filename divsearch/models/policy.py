@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from divsearch.models.cpu.matmul import speed_up
 from divsearch.models.devices import Placement
 from divsearch.models.head import Head, score_tokens, separable_head
-from divsearch.models.matmul import speed_up
 from divsearch.models.shared_prompt.forward import (
     enable_sharing,
     keep_softcap,

@@ -160,7 +160,7 @@ def matrix_rate(on_gpu):
     """Operations a second, at the best of several large products by each kernel."""
     import torch
 
-    from divsearch.models.matmul import ON_X86, onednn_product
+    from divsearch.models.cpu.matmul import ON_X86, onednn_product
 
     size, where = (8192, {"device": "cuda", "dtype": torch.bfloat16}) if on_gpu else (2048, {})
     factor, product, times = torch.randn(size, size, **where), torch.empty(size, size, **where), []

@@ -14,12 +14,13 @@ from transformers import AutoConfig, AutoModelForCausalLM
 import divsearch
 from divsearch.core.sampling import Sampling
 from divsearch.engines.local.sampler import Sampler
-from divsearch.models import head, matmul, memory
+from divsearch.models import head, memory
 from divsearch.models.chat import Chat
+from divsearch.models.cpu import matmul
+from divsearch.models.cpu.activations import ActivationCache
 from divsearch.models.devices import Placement
 from divsearch.models.policy import Policy
 from divsearch.models.shared_prompt import attention, graphs
-from divsearch.models.shared_prompt.activations import ActivationCache
 from divsearch.models.source import ModelSource
 from divsearch.models.token_groups import Continued, TokenGroup
 from tests.models.test_shared_prompt import gradients, ragged_groups, stock

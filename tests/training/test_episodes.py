@@ -20,7 +20,7 @@ BRIEF |= {"train.lr": 1e-3, "engine.device": "cpu"}
 
 @pytest.mark.parametrize("template", ["smollm2", "qwen3"])
 def test_the_gradient_is_that_of_a_plain_masked_pass(echoes, monkeypatch, template):
-    monkeypatch.setattr("divsearch.models.matmul.FEWEST_WEIGHTS", 1)
+    monkeypatch.setattr("divsearch.models.cpu.matmul.FEWEST_WEIGHTS", 1)
     tokenizer, seen, learn = templated_tokenizer(template), {}, Learner.learn
     stops = [tokenizer.eos_token_id, *range(100, 160)]
     model = tiny_model(vocab_size=len(tokenizer), eos_token_id=stops)

@@ -14,9 +14,9 @@ from divsearch.core.sampling import Sampling
 if TYPE_CHECKING:
     import torch
 
+    from divsearch.models.cpu.activations import ActivationCache
     from divsearch.models.devices import Placement
     from divsearch.models.policy import Policy
-    from divsearch.models.shared_prompt.activations import ActivationCache
     from divsearch.models.source import ModelSource
 
 

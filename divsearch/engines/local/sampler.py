@@ -17,9 +17,9 @@ from divsearch.engines.local.batches import Batch, Job, Waiting
 from divsearch.engines.local.plain import generate_plainly
 from divsearch.engines.local.replies import Replies
 from divsearch.models.chat import Chat
+from divsearch.models.cpu.activations import ActivationCache
 from divsearch.models.memory import Memory
 from divsearch.models.policy import Policy
-from divsearch.models.shared_prompt.activations import ActivationCache
 from divsearch.models.shared_prompt.cache import Past
 from divsearch.models.shared_prompt.decoder import Cohort, Logits, advance
 from divsearch.models.shared_prompt.graphs import GraphedSteps, Step, cuda_graph

@@ -15,10 +15,10 @@ import torch
 from torch import Tensor
 
 from divsearch.core.arrays import Ints
-from divsearch.models.shared_prompt.activations import ActivationCache
+from divsearch.models.cpu.activations import ActivationCache
+from divsearch.models.prefixes import Distinct, prompt_names
 from divsearch.models.shared_prompt.cache import Cache, Past
 from divsearch.models.shared_prompt.layout import Packed
-from divsearch.models.shared_prompt.prefixes import Distinct, prompt_names
 from divsearch.models.vision.prompts import ImageInputs
 
 MOST_FED = 64

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from divsearch.core.arrays import Ints
 from divsearch.core.errors import describe
+from divsearch.models.prefixes import distinct_tokens
 from divsearch.models.shared_prompt.attention import PromptAttention, ReplyAttention
 from divsearch.models.shared_prompt.layout import SHARED_ATTENTION, Attention, Packed
-from divsearch.models.shared_prompt.prefixes import distinct_tokens
 from divsearch.models.shared_prompt.recurrent import (
     State,
     follow_layouts,

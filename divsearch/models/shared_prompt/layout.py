@@ -16,7 +16,7 @@ from torch import Tensor
 from transformers import AttentionInterface
 
 from divsearch.core.arrays import Bools, Ints
-from divsearch.models.shared_prompt.prefixes import Distinct
+from divsearch.models.prefixes import Distinct
 
 SHARED_ATTENTION = "divsearch_shared"
 

@@ -12,8 +12,8 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from divsearch.core.errors import UsageError
 from divsearch.core.seeds import derive_seed
+from divsearch.models.cpu.activations import ActivationCache
 from divsearch.models.memory import Memory
-from divsearch.models.shared_prompt.activations import ActivationCache
 from divsearch.models.source import save_model
 from divsearch.models.token_groups import TokenGroup
 from divsearch.models.vision.families import freeze_tower

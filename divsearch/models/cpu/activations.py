@@ -16,8 +16,8 @@ from torch import Tensor, nn
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from divsearch.core.arrays import Ints
-from divsearch.models.matmul import large_linears, product
-from divsearch.models.shared_prompt.prefixes import distinct_tokens
+from divsearch.models.cpu.matmul import large_linears, product
+from divsearch.models.prefixes import distinct_tokens
 from divsearch.models.token_groups import TokenGroup
 
 Name = tuple[tuple[int, ...], ...]
