@@ -10,7 +10,8 @@ from divsearch.core.engine import Request
 from divsearch.core.environment import VLLM
 from divsearch.core.messages import as_messages
 from divsearch.core.sampling import Sampling
-from divsearch.engines.vllm.engine import SLOT_RANKS, VllmEngine
+from divsearch.engines.vllm.adapter import SLOT_RANKS
+from divsearch.engines.vllm.engine import VllmEngine
 from divsearch.engines.vllm.sampler import ENVIRONMENT, running_vllm
 from tests.support.fixtures import json_lines
 

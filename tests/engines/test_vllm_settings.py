@@ -11,7 +11,8 @@ import pytest
 
 import divsearch
 from divsearch.config.options import ClusterOptions
-from divsearch.engines.vllm.engine import Adapter, VllmEngine
+from divsearch.engines.vllm.adapter import Adapter
+from divsearch.engines.vllm.engine import VllmEngine
 from divsearch.training.verl.processes import worker_variables
 
 

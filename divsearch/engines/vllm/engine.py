@@ -2,83 +2,28 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, cast
 
-from pydantic import BaseModel, Field, PositiveInt, PrivateAttr, field_validator
+from pydantic import Field, PositiveInt, PrivateAttr, field_validator
 
 from divsearch.core.console import say
 from divsearch.core.engine import Engine, Model, OnReply, Request
 from divsearch.core.environment import VLLM, installed_version
-from divsearch.core.errors import UsageError, describe
+from divsearch.core.errors import UsageError
 from divsearch.core.rollout import Rollout
 from divsearch.core.sampling import Sampling
 from divsearch.core.secrets import hide_in_fields, reveal
+from divsearch.engines.vllm.adapter import Adapter
+from divsearch.engines.vllm.log_probs import RAW, logprobs_mode
 from divsearch.store.model_folder import folder_fingerprint
 
 if TYPE_CHECKING:
     from divsearch.models.source import ModelSource
 
-CONFIG = "adapter_config.json"
-WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
-SLOT_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
-"""The values that vLLM's `max_lora_rank` may take."""
-
 COLDEST, HOTTEST = 0.01, 2.0
-RAW, PROCESSED = "raw_logprobs", "processed_logprobs"
 LONGEST_THAT_FITS = -1
 SHARE_FOR_SCORING = 0.1
 """Of a GPU, for the activations of a reward model or an embedder that shares it."""
-
-
-class _Config(BaseModel):
-    r: PositiveInt
-    lora_alpha: float
-    bias: str = "none"
-    use_dora: bool = False
-    modules_to_save: list[str] | None = None
-    rank_pattern: dict[str, Any] | None = None
-    alpha_pattern: dict[str, Any] | None = None
-
-
-@dataclass(frozen=True)
-class Adapter:
-    folder: Path
-    slot_rank: int
-
-    @staticmethod
-    def open(name: str) -> "Adapter":
-        folder = Path(name).expanduser().resolve()
-        fix = "Give engine.adapter a folder that PEFT's save_pretrained wrote for a LoRA."
-        try:
-            config = _Config.model_validate_json((folder / CONFIG).read_bytes())
-        except (OSError, ValueError) as error:
-            raise UsageError(
-                f"{name} has no readable {CONFIG} ({describe(error)}).", fix
-            ) from error
-        if not any((folder / file).is_file() for file in WEIGHTS):
-            raise UsageError(f"{name} has no {WEIGHTS[0]}.", fix)
-        if config.lora_alpha == 0:
-            raise UsageError(
-                f"The adapter {name} has lora_alpha 0, so it would change nothing.",
-                f"Write the alpha that it trained with into its {CONFIG}.",
-            )
-        unsupported = {
-            f"a rank above {SLOT_RANKS[-1]}": config.r > SLOT_RANKS[-1],
-            "trained biases": config.bias != "none",
-            "DoRA": config.use_dora,
-            "modules_to_save": config.modules_to_save,
-            # vLLM would ignore these two, and scale those layers wrongly.
-            "rank_pattern": config.rank_pattern,
-            "alpha_pattern": config.alpha_pattern,
-        }
-        if used := [feature for feature, is_used in unsupported.items() if is_used]:
-            raise UsageError(
-                f"The adapter {name} uses {used[0]}, which vLLM cannot apply.",
-                "Fold it into the model with PEFT's merge_and_unload, and evaluate that.",
-            )
-        return Adapter(folder, next(rank for rank in SLOT_RANKS if rank >= config.r))
 
 
 class VllmEngine(Engine):
@@ -190,16 +135,6 @@ class VllmEngine(Engine):
 
     def _lora(self) -> Adapter | None:
         return Adapter.open(self.adapter) if self.adapter else None
-
-
-def logprobs_mode(sampling: Sampling) -> str | None:
-    """The mode, if any, whose figures are after temperature and before top-k and top-p.
-
-    vLLM's raw ones are before all three, and its processed ones after all three.
-    """
-    if sampling.temperature in (0, 1):
-        return RAW
-    return PROCESSED if sampling.top_k is None and sampling.top_p == 1 else None
 
 
 def check_gpus(wanted: int) -> None:

@@ -15,7 +15,8 @@ from divsearch.core.environment import quiet_hub
 from divsearch.core.errors import DivsearchError, UsageError, describe, unknown_name
 from divsearch.core.rollout import Rollout
 from divsearch.core.sampling import Sampling
-from divsearch.engines.vllm.engine import Adapter, logprobs_mode
+from divsearch.engines.vllm.adapter import Adapter
+from divsearch.engines.vllm.log_probs import logprobs_mode
 from divsearch.models.chat import NEVER, Chat
 from divsearch.models.vision.prompts import ImagePrompt
 
