@@ -2,21 +2,17 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jinja2 import TemplateError
 
-from divsearch.core.errors import UsageError, describe
 from divsearch.core.images import limited_size, shown_image
 from divsearch.core.messages import Message, TextPart, as_chat, images_in
 from divsearch.core.reply import CONTROL, MESSAGE, OPENING, THOUGHT_MARKS
 from divsearch.core.sampling import Sampling, stop_position
-from divsearch.models.turns import MARK, ZERO_WIDTH_SPACE, Turns, with_tools_in_words
-
-if TYPE_CHECKING:
-    from divsearch.models.vision.families import Vision
+from divsearch.models.template import MARK, Template
+from divsearch.models.turns import Turns, with_tools_in_words
 
 NEVER = -100.0
 """The logit bias by which vLLM bans a token."""
@@ -30,22 +26,7 @@ CONTROL_TOKEN = re.compile(r"<[|\uff5c].*[|\uff5c]>")
 HARMONY_TURN = "<|start|>assistant"
 
 
-@dataclass(frozen=True)
-class Chat:
-    tokenizer: Any
-    stop_ids: tuple[int, ...]
-    """Every token that ends a reply. The first is the one that a demonstration ends with."""
-    context: int | None
-    """The most tokens that the model can hold, if it has a limit."""
-    vision: "Vision | None" = None
-    vocabulary_size: int | None = None
-    """The tokens that the model has embeddings for. Its tokenizer may know more."""
-
-    @property
-    def banned_ids(self) -> tuple[int, ...]:
-        """Never sampled: a reply that held one would claim features that no image has."""
-        return self.vision.placeholders if self.vision else ()
-
+class Chat(Template):
     @staticmethod
     def of(tokenizer: Any, context: int | None, *declared: int | Sequence[int] | None) -> "Chat":
         """`declared` are the model's own end ids, which often differ from the tokenizer's."""
@@ -107,26 +88,6 @@ class Chat:
         except TemplateError:
             return False
 
-    def _typed_chat(self, messages: Sequence[Message]) -> list[dict[str, Any]]:
-        marks = self.tokenizer.convert_ids_to_tokens(list(self.banned_ids))
-
-        def text(part: TextPart) -> dict[str, str]:
-            inert = part.text
-            for mark in marks:  # Text that spells a placeholder stays text.
-                inert = inert.replace(mark, mark[0] + ZERO_WIDTH_SPACE + mark[1:])
-            return {"type": "text", "text": inert}
-
-        return [
-            plain
-            | {
-                "content": [
-                    text(part) if isinstance(part, TextPart) else {"type": "image"}
-                    for part in message.parts
-                ],
-            }
-            for message, plain in zip(messages, as_chat(messages), strict=True)
-        ]
-
     def _with_images(
         self, tokens: list[int], messages: Sequence[Message], sampling: Sampling
     ) -> list[int]:
@@ -148,21 +109,6 @@ class Chat:
     ) -> list[list[int]]:
         texts = self.rendered(prompts, sampling)
         return self.encode(texts, add_special_tokens=not self.tokenizer.chat_template)
-
-    def rendered(self, prompts: Sequence[Sequence[Message]], sampling: Sampling) -> list[str]:
-        """Up to where the model's next turn begins."""
-        if not self.tokenizer.chat_template:
-            return ["".join(f"{turn.text}\n\n" for turn in each) for each in prompts]
-        chats = list(map(self._typed_chat if self.vision else as_chat, prompts))
-        try:
-            return self.tokenizer.apply_chat_template(
-                chats, add_generation_prompt=True, tokenize=False, **sampling.chat_template_args
-            )
-        except Exception as error:
-            raise UsageError(
-                f"The model's chat template refused the prompt ({describe(error)}).",
-                "Check sampling.chat_template_args, and the roles that the model allows.",
-            ) from error
 
     def encode_replies(self, replies: Sequence[str]) -> list[list[int]]:
         encoded = self.encode(replies, add_special_tokens=False)
@@ -216,20 +162,6 @@ class Chat:
             or index in self.stop_ids
             if index in roles or CONTROL_TOKEN.fullmatch(text) or _frames(text, frame)
         )
-
-    def _spelled(self, tokens: Sequence[int]) -> str:
-        return self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False)
-
-    def encode(self, texts: Sequence[str], *, add_special_tokens: bool) -> list[list[int]]:
-        encoded = self.tokenizer(list(texts), add_special_tokens=add_special_tokens, verbose=False)
-        highest = max((max(tokens, default=0) for tokens in encoded["input_ids"]), default=0)
-        if self.vocabulary_size and highest >= self.vocabulary_size:
-            raise UsageError(
-                f"The text holds {self._spelled([highest])!r}, which is token {highest} of the "
-                f"tokenizer, and the model has embeddings for only {self.vocabulary_size}.",
-                "Use the tokenizer that the model was trained with, or resize its embeddings.",
-            )
-        return encoded["input_ids"]
 
 
 def _system_in_first_turn(messages: Sequence[Message]) -> Sequence[Message]:

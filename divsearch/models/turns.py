@@ -10,19 +10,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from itertools import groupby
-from typing import TYPE_CHECKING
 
 from divsearch.core.errors import UsageError
 from divsearch.core.messages import Message, TextPart
 from divsearch.core.reply import ToolCall, read_reply
 from divsearch.core.sampling import Sampling
+from divsearch.models.template import MARK, ZERO_WIDTH_SPACE, Template
 from divsearch.models.token_groups import Continued
 
-if TYPE_CHECKING:
-    from divsearch.models.chat import Chat
-
-MARK = "DIVSEARCH-TEXT"
-ZERO_WIDTH_SPACE = "\u200b"
 SEAMS_KEPT = 1 << 14
 TRIAL_TOOL = {
     "type": "function",
@@ -53,8 +48,8 @@ def with_tools_in_words(messages: Sequence[Message]) -> list[Message]:
 
 
 class Turns:
-    def __init__(self, chat: "Chat") -> None:
-        self._chat = chat
+    def __init__(self, template: Template) -> None:
+        self._template = template
         self._knows_tools: bool | None = None
         self._seam = lru_cache(SEAMS_KEPT)(self._written_seam)
 
@@ -80,7 +75,7 @@ class Turns:
                 known += [*seam, *(turn.tokens or ())]
                 continue
             called = tuple(call.name for call in turn.tool_calls) if is_native else ()
-            has_stopped = bool(known) and known[-1] in self._chat.stop_ids
+            has_stopped = bool(known) and known[-1] in self._template.stop_ids
             said = tuple((each.role, each.text) for each in run)
             seam = self._seam(said, called, has_stopped, arguments)
         return Continued(opening, known, seam)
@@ -94,7 +89,7 @@ class Turns:
                 chat_template_args=sampling.chat_template_args | {"tools": [TRIAL_TOOL]}
             )
             try:
-                asked, whole = self._chat.rendered(
+                asked, whole = self._template.rendered(
                     [[question], [question, turn, Message("tool", "RESULT")]], offering
                 )
             except UsageError:
@@ -122,15 +117,15 @@ class Turns:
             )
             turn, answers = Message("assistant", MARK), [Message("user", "\n".join(parts))]
         sampling = Sampling(chat_template_args=json.loads(how))
-        (text,) = self._chat.rendered([[Message("user", "?"), turn, *answers]], sampling)
+        (text,) = self._template.rendered([[Message("user", "?"), turn, *answers]], sampling)
         if MARK not in text:
             raise UsageError(
                 "The model's chat template leaves out the model's earlier turns.",
                 "Play episodes with a model that was made for conversations.",
             )
-        (tokens,) = self._chat.encode([text.partition(MARK)[2]], add_special_tokens=False)
+        (tokens,) = self._template.encode([text.partition(MARK)[2]], add_special_tokens=False)
         # The template closes an old turn, not always with the token that a new one stops at.
-        stops = [place for place, token in enumerate(tokens) if token in self._chat.stop_ids]
+        stops = [place for place, token in enumerate(tokens) if token in self._template.stop_ids]
         special = [place for place, token in enumerate(tokens) if token in self._special_ids]
         if (closing := next(iter(stops or special), None)) is None:
             return tuple(tokens)
@@ -138,7 +133,7 @@ class Turns:
 
     @cached_property
     def _special_ids(self) -> dict[int, str]:
-        added = self._chat.tokenizer.added_tokens_decoder
+        added = self._template.tokenizer.added_tokens_decoder
         return {index: token.content for index, token in added.items() if token.special}
 
     @cached_property
