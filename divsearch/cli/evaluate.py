@@ -24,10 +24,12 @@ def evaluate(
     split: Annotated[
         str | None, Option(metavar="NAME", help="The split. By default, test.")
     ] = None,
-    metric: Annotated[
+    metrics: Annotated[
         list[str] | None,
         Option(
-            metavar="NAME@K", help="Such as maj@16, best@k for a curve, or diagnose. Repeatable."
+            "--metric",
+            metavar="NAME@K",
+            help="Such as maj@16, best@k for a curve, or diagnose. Repeatable.",
         ),
     ] = None,
     k: Annotated[str | None, Option("--k", metavar="1,3,10,30", help="The ks of a curve.")] = None,
@@ -66,39 +68,12 @@ def evaluate(
 ) -> None:
     """Measure what a model achieves under search."""
     with working():
-        from divsearch.registry.settings import parse_assignments
-        from divsearch.report.tables import result_table, suite_tables
-
-        results = divsearch.evaluate(
-            *(models or ()),
-            data=data,
-            suite=suite,
-            split=split,
-            metrics=metric or None,
-            k=k,
-            n=n,
-            answers=answers,
-            limit=limit,
-            ids=ids,
-            seed=seed,
-            recipe=recipe,
-            engine=engine,
-            base_url=base_url,
-            completions=completions,
-            system_prompt=system_prompt,
-            answer_tag=answer_tag,
-            trained_on=trained_on,
-            out=out,
-            options=parse_assignments(assignments or ()),
-            plugins=plugins or (),
-            trust_code=trust_code,
-            overwrite=overwrite,
-            fresh=fresh,
-            reuse=reuse,
-        )
+        results = divsearch.evaluate(*(models or ()), **flags.keywords(locals(), "models"))
     if as_json:
         print_json(results)
         return
+    from divsearch.report.tables import result_table, suite_tables
+
     if suite:
         show(*suite_tables(results))
         return

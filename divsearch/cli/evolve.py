@@ -40,24 +40,7 @@ def evolve(
 ) -> None:
     """Improve a program of your own against its evaluator. Run it again to go on."""
     with working():
-        from divsearch.registry.settings import parse_assignments
-
-        result = divsearch.evolve(
-            program,
-            evaluator,
-            model=model,
-            base_url=base_url,
-            config=config,
-            budget=budget,
-            out=out,
-            answers=answers,
-            seed=seed,
-            engine=engine,
-            options=parse_assignments(assignments or ()),
-            plugins=plugins or (),
-            trust_code=trust_code,
-            overwrite=overwrite,
-        )
+        result = divsearch.evolve(**flags.keywords(locals()))
     if as_json:
         print_json(result)
         return

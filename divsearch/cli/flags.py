@@ -1,6 +1,7 @@
-"""The flags that several commands share."""
+"""The flags that several commands share, and how flags reach a command's function."""
 
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -97,6 +98,18 @@ Evaluated = Annotated[
 Suite = Annotated[
     str | None, Option(metavar="NAME", help="All of a paper's data sets at once: mupo.")
 ]
+
+
+def keywords(parameters: Mapping[str, Any], *without: str) -> dict[str, Any]:
+    """A command's `locals()`, before it has others, for the function with the same parameters."""
+    from divsearch.registry.settings import parse_assignments
+
+    given = {name: value for name, value in parameters.items() if name not in (*without, "as_json")}
+    if "assignments" in given:
+        given["options"] = parse_assignments(given.pop("assignments") or ())
+    if "plugins" in given:
+        given["plugins"] = given["plugins"] or ()
+    return given
 
 
 class Command(TyperCommand):

@@ -56,21 +56,6 @@ def preprocess(
 ) -> None:
     """Prepare a task's problems in data/TASK."""
     with working():
-        from divsearch.registry.settings import parse_assignments
-
-        result = divsearch.preprocess(
-            task,
-            suite=suite,
-            source=source,
-            subset=subset,
-            split=split,
-            holdout=holdout,
-            reward=reward,
-            tools=tools,
-            out=out,
-            options=parse_assignments(assignments or ()),
-            plugins=plugins or (),
-            overwrite=overwrite,
-        )
+        result = divsearch.preprocess(**flags.keywords(locals()))
     if as_json:
         print_json(result)

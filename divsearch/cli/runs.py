@@ -66,13 +66,6 @@ def export(
 ) -> None:
     """Write a run's model as a Hugging Face folder, with a model card."""
     with working():
-        written = divsearch.export(
-            run,
-            out=out,
-            adapter=adapter,
-            precision=precision,
-            trust_code=trust_code,
-            overwrite=overwrite,
-        )
+        written = divsearch.export(**flags.keywords(locals()))
     if as_json:
         print_json(written)

@@ -9,9 +9,7 @@ from divsearch.cli.output import print_json, working
 
 
 def solve(
-    source: Annotated[
-        str, Option("--input", metavar="FILE", help="The problems, as the task's rows.")
-    ],
+    input: Annotated[str, Option(metavar="FILE", help="The problems, as the task's rows.")],
     search: Annotated[
         str, Option(metavar="NAME@K", help="Such as maj@16, rerank@16, evolve@30 or greedy.")
     ],
@@ -37,25 +35,6 @@ def solve(
 ) -> None:
     """Answer new problems by search, with no gold."""
     with working():
-        from divsearch.registry.settings import parse_assignments
-
-        lines = divsearch.solve(
-            model,
-            input=source,
-            search=search,
-            out=out,
-            task=task,
-            answers=answers,
-            seed=seed,
-            recipe=recipe,
-            engine=engine,
-            base_url=base_url,
-            options=parse_assignments(assignments or ()),
-            plugins=plugins or (),
-            trust_code=trust_code,
-            overwrite=overwrite,
-            fresh=fresh,
-            reuse=reuse,
-        )
+        lines = divsearch.solve(**flags.keywords(locals()))
     if as_json:
         print_json(lines)

@@ -56,9 +56,10 @@ def sweep(
 ) -> None:
     """Train every combination of methods, seeds and settings, then evaluate and compare them."""
     with working():
+        given = flags.keywords(locals(), "method", "seed", "vary", "metric")
         from rich.text import Text
 
-        from divsearch.registry.settings import parse_assignments, parse_variations
+        from divsearch.registry.settings import parse_variations
         from divsearch.report.exports import wide_for_terminal
         from divsearch.report.tables import plain_table
 
@@ -66,25 +67,8 @@ def sweep(
             methods=[name.strip() for each in method or () for name in each.split(",")],
             seeds=seed or (),
             vary=parse_variations(vary or ()),
-            jobs=jobs,
             metrics=metric or None,
-            engine=engine,
-            data=data,
-            model=model,
-            backend=backend,
-            loss=loss,
-            steps=steps,
-            epochs=epochs,
-            gpus=gpus,
-            nodes=nodes,
-            ray_address=ray_address,
-            recipe=recipe,
-            out=out,
-            dry_run=dry_run,
-            options=parse_assignments(assignments or ()),
-            plugins=plugins or (),
-            trust_code=trust_code,
-            overwrite=overwrite,
+            **given,
         )
     if as_json:
         print_json(found)

@@ -55,35 +55,11 @@ def train(
 ) -> None:
     """Train a model by reinforcement learning, into a folder of runs/."""
     with working():
-        import yaml
-
-        from divsearch.registry.settings import parse_assignments
-
-        result = divsearch.train(
-            method,
-            data=data,
-            model=model,
-            backend=backend,
-            loss=loss,
-            steps=steps,
-            epochs=epochs,
-            seed=seed,
-            gpus=gpus,
-            nodes=nodes,
-            ray_address=ray_address,
-            gpu_memory=gpu_memory,
-            recipe=recipe,
-            out=out,
-            label=label,
-            resume=resume,
-            dry_run=dry_run,
-            options=parse_assignments(assignments or ()),
-            plugins=plugins or (),
-            trust_code=trust_code,
-            overwrite=overwrite,
-        )
+        result = divsearch.train(**flags.keywords(locals()))
     if as_json:
         print_json(result)
     elif dry_run:
+        import yaml
+
         whole_verl = {"verl": result["verl"]} if "verl" in result else {}
         print(yaml.safe_dump(result["config"] | whole_verl, sort_keys=False), end="")

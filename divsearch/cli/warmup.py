@@ -16,17 +16,6 @@ def warmup(
 ) -> None:
     """Teach a model a task's demonstrations or, without any, the format of its replies."""
     with working():
-        from divsearch.registry.settings import parse_assignments
-
-        result = divsearch.warmup(
-            data=data,
-            model=model,
-            out=out,
-            recipe=recipe,
-            options=parse_assignments(assignments or ()),
-            plugins=plugins or (),
-            trust_code=trust_code,
-            overwrite=overwrite,
-        )
+        result = divsearch.warmup(**flags.keywords(locals()))
     if as_json:
         print_json(result)
