@@ -5,35 +5,36 @@ from fractions import Fraction
 import pytest
 
 from divsearch import Reply
-from divsearch_tasks.grading.numbers import parse_number, stated_number
+from divsearch_tasks.grading.numbers import number_in, parse_number
 from divsearch_tasks.grading.statements import final_statement, last_box
 from divsearch_tasks.grading.text import (
-    exact_match,
     f1,
-    normalise,
     normalise_articles_first,
     normalise_keeping_articles,
     token_f1,
 )
 
 
-def test_the_three_normalisations():
+def stated_number(reply):
+    return number_in(statement) if (statement := final_statement(reply)) else None
+
+
+def test_the_two_normalisations():
     text = "  The U.S.A., an\tÉtat "
-    assert normalise(text) == "usa état"
     assert normalise_articles_first(text) == "us état"
     assert normalise_keeping_articles(text) == "the usa an état"
 
 
 @pytest.mark.parametrize("gold", ["A", "The The", "!!!"])
 def test_an_answer_that_normalises_to_nothing_matches_only_itself(gold):
-    assert exact_match(gold.lower(), gold)
+    assert token_f1(gold.lower(), gold, normalise_articles_first) == 1
     for other in ["", "an", "?"]:
-        assert not exact_match(other, gold)
-        assert token_f1(other, gold) == 0
+        assert token_f1(other, gold, normalise_articles_first) == 0
 
 
 def test_f1_counts_repeats():
-    assert token_f1("new new york", "New York City!") == pytest.approx(2 / 3)
+    shared = token_f1("new new york", "New York City!", normalise_articles_first)
+    assert shared == pytest.approx(2 / 3)
     assert (f1([], []), f1(["x"], [])) == (1, 0)
 
 

@@ -6,7 +6,7 @@ from fractions import Fraction
 from divsearch_tasks.grading.arithmetic import evaluate
 from divsearch_tasks.grading.formulas import last_formula, marked_formula, within_reach
 from divsearch_tasks.grading.notation import as_latex, unstyled
-from divsearch_tasks.grading.statements import Statement, final_statement
+from divsearch_tasks.grading.statements import Statement
 
 MAX_LENGTH = 200
 """Characters in one number. Converting more takes more than linear time."""
@@ -71,11 +71,6 @@ def parse_number(text: str) -> Fraction | None:
         return None
     after, value = AFTER.fullmatch(text, found.end()), _value(found)
     return value * Fraction(10) ** int(after["power"] or 0) if after and value is not None else None
-
-
-def stated_number(reply: str) -> Fraction | None:
-    """The number that a reply gives as its answer: the one that it marks so, or else its last."""
-    return number_in(statement) if (statement := final_statement(reply)) else None
 
 
 def number_in(statement: Statement) -> Fraction | None:

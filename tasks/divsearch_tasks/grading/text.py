@@ -1,4 +1,4 @@
-"""Comparing short answers as text: normalisation, exact match and token F1."""
+"""Comparing short answers as text: normalisation and token F1."""
 
 import re
 import string
@@ -7,8 +7,6 @@ from collections.abc import Callable, Hashable, Iterable
 
 from divsearch_tasks.grading.notation import unstyled
 from divsearch_tasks.grading.statements import last_box
-
-Normaliser = Callable[[str], str]
 
 ARTICLES = re.compile(r"\b(?:a|an|the)\b")
 PUNCTUATION = str.maketrans("", "", string.punctuation)
@@ -19,13 +17,8 @@ def unwrapped(text: str) -> str:
     return unstyled(last_box(text) or text) if "\\" in text else text
 
 
-def normalise(text: str) -> str:
-    """SQuAD's rule: lower case, no ASCII punctuation, no articles, single spaces."""
-    return _unless_empty(ARTICLES.sub(" ", text.lower().translate(PUNCTUATION)), text)
-
-
 def normalise_articles_first(text: str) -> str:
-    """The VPO paper's order, in which `A-ha` loses its `A` before it loses its hyphen."""
+    """SQuAD's rule in the VPO paper's order: `A-ha` loses its `A` before it loses its hyphen."""
     return _unless_empty(ARTICLES.sub(" ", text.lower()).translate(PUNCTUATION), text)
 
 
@@ -38,11 +31,7 @@ def _unless_empty(stripped: str, text: str) -> str:
     return " ".join(stripped.split() or text.lower().split())
 
 
-def exact_match(answer: str, gold: str, normaliser: Normaliser = normalise) -> bool:
-    return normaliser(answer) == normaliser(gold)
-
-
-def token_f1(answer: str, gold: str, normaliser: Normaliser = normalise) -> float:
+def token_f1(answer: str, gold: str, normaliser: Callable[[str], str]) -> float:
     return f1(normaliser(answer).split(), normaliser(gold).split())
 
 
