@@ -5,26 +5,13 @@ from dataclasses import replace
 from itertools import chain
 from typing import Annotated, Any, Literal
 
-import numpy as np
 from pydantic import BaseModel, Field
 
-from divsearch import (
-    FieldError,
-    LeftOut,
-    Message,
-    Problem,
-    Prompting,
-    Reply,
-    Rewards,
-    Upstream,
-    UsageError,
-    first_tagged,
-    row_field,
-)
-from divsearch_tasks.grading.blocks import BlockTask
+from divsearch import FieldError, LeftOut, Problem, Rewards, Upstream, UsageError, row_field
 from divsearch_tasks.grading.text import normalise_articles_first, unwrapped
+from divsearch_tasks.multihop.base import MultihopTask, shuffled, tagged
 from divsearch_tasks.unsolved import without_gold
-from divsearch_tasks.verl_rows import ground_truth, is_verl_row, stored_chat, stored_prompt
+from divsearch_tasks.verl_rows import ground_truth, is_verl_row, stored_chat
 
 COMPONENTS = ("entity_A", "entity_B", "entity_C", "entity_D", "entity_E")
 DEPTH = len(COMPONENTS)
@@ -38,7 +25,7 @@ class Gold(BaseModel):
     weights: list[float] | None = Field(None, exclude=True)
 
 
-class EureqaTask(BlockTask):
+class EureqaTask(MultihopTask):
     """Name five masked entities, each of which is described through the next."""
 
     name = "eureqa"
@@ -85,9 +72,7 @@ class EureqaTask(BlockTask):
         normal, hard = parts["normal"], parts["hard"]
         order, half = list(range(len(hard))), 0
         if self.hard_questions == "halved":
-            # This is the order that `datasets.Dataset.shuffle` gives.
-            order = np.random.default_rng(PAPER_SEED).permutation(len(hard)).tolist()
-            half = len(hard) // 2
+            order, half = shuffled(order, PAPER_SEED), len(hard) // 2
         return {
             "train": chain(
                 _named("normal", normal), _named("hard", (hard[i] for i in order[:half]))
@@ -98,17 +83,13 @@ class EureqaTask(BlockTask):
     def statement(self, problem: Problem) -> str | None:
         return problem.data.get("narrative")
 
-    def prompt(self, problem: Problem, prompting: Prompting) -> str | list[Message]:
-        request = self.format_request(prompting.answers)
-        if "chat" in problem.data:
-            return stored_prompt(problem.data["chat"], prompting.answers, request)
+    def wording(self, problem: Problem) -> str:
         masks = zip(COMPONENTS, problem.data["masks"], strict=True)
         legend = "\n".join(f"{tag}: {mask}" for tag, mask in masks)
         return (
             "The text below hides five entities behind masks. They form a chain, whose last link "
             "is an entity that the text names. Start from that one, and work back to entity_A, "
-            f"which is the answer.\n\n{problem.data['narrative']}\n\nThe masks:\n{legend}\n\n"
-            f"{request}"
+            f"which is the answer.\n\n{problem.data['narrative']}\n\nThe masks:\n{legend}"
         )
 
     def format_request(self, answers: int) -> str:
@@ -141,8 +122,7 @@ def _title(text: str) -> str:
 
 
 def _entities(block: str) -> list[str]:
-    spoken = Reply.of(block)
-    return [_title(first_tagged(spoken, tag, ignore_case=True) or "") for tag in COMPONENTS]
+    return [_title(tagged(block, tag, ignore_case=True)) for tag in COMPONENTS]
 
 
 def _narrative(row: Mapping[str, Any]) -> str:

@@ -4,26 +4,14 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any
 
-import numpy as np
 from pydantic import BaseModel, Field, NonNegativeInt
 
-from divsearch import (
-    FieldError,
-    LeftOut,
-    Message,
-    Problem,
-    Prompting,
-    Reply,
-    Rewards,
-    Upstream,
-    first_tagged,
-    row_field,
-)
-from divsearch_tasks.grading.blocks import BlockTask
+from divsearch import FieldError, LeftOut, Problem, Reply, Rewards, Upstream, row_field
 from divsearch_tasks.grading.statements import last_tagged
 from divsearch_tasks.grading.text import normalise_articles_first, token_f1, unwrapped
+from divsearch_tasks.multihop.base import MultihopTask, shuffled, tagged
 from divsearch_tasks.unsolved import without_gold
-from divsearch_tasks.verl_rows import ground_truth, is_verl_row, stored_chat, stored_prompt
+from divsearch_tasks.verl_rows import ground_truth, is_verl_row, stored_chat
 
 MAX_HOPS = 4
 HOPS = tuple(f"hop_{i + 1}" for i in range(MAX_HOPS))
@@ -53,7 +41,7 @@ class Gold(BaseModel):
     weights: list[float] | None = Field(None, exclude=True)
 
 
-class MusiqueTask(BlockTask):
+class MusiqueTask(MultihopTask):
     """Answer a question of two to four hops, and cite the paragraph for each hop."""
 
     name = "musique"
@@ -103,15 +91,12 @@ class MusiqueTask(BlockTask):
             return parts
         return {**parts, "test": _stratified(parts["test"], count)}
 
-    def prompt(self, problem: Problem, prompting: Prompting) -> str | list[Message]:
-        request = self.format_request(prompting.answers)
-        if "chat" in problem.data:
-            return stored_prompt(problem.data["chat"], prompting.answers, request)
+    def wording(self, problem: Problem) -> str:
         paragraphs = "\n".join(
             " ".join(f"[{p['idx']}] {p['title']}: {p['paragraph_text']}".split())
             for p in problem.data["paragraphs"]
         )
-        return f"Paragraphs:\n{paragraphs}\n\nQuestion: {problem.data['question']}\n\n{request}"
+        return f"Paragraphs:\n{paragraphs}\n\nQuestion: {problem.data['question']}"
 
     def format_request(self, answers: int) -> str:
         opening = (
@@ -136,7 +121,7 @@ class MusiqueTask(BlockTask):
         if not stated:
             return dict.fromkeys(COMPONENTS, 0.0)
         support = problem.gold["supporting_indices_ordered"]
-        cited = list(dict.fromkeys(map(int, CITATION.findall(_tagged(answer, "support")))))
+        cited = list(dict.fromkeys(map(int, CITATION.findall(tagged(answer, "support")))))
         counted = cited[: MAX_HOPS if self.published_reward else len(support)]
         hops = [float(index in counted) for index in support]
         lacking = 1.0 if self.published_reward else sum(hops) / len(hops)
@@ -151,7 +136,7 @@ class MusiqueTask(BlockTask):
 
     def _stated(self, block: str) -> str:
         if self.published_reward:
-            return _tagged(block, "answer")
+            return tagged(block, "answer")
         return unwrapped(last_tagged(Reply.of(block)) or "").strip()
 
 
@@ -161,10 +146,6 @@ def _data(row: Mapping[str, Any]) -> dict[str, Any]:
         "question": row_field(row, "question", str),
         "paragraphs": [paragraph.model_dump() for paragraph in paragraphs],
     }
-
-
-def _tagged(block: str, tag: str) -> str:
-    return (first_tagged(Reply.of(block), tag) or "").strip()
 
 
 def _support(row: Mapping[str, Any], paragraphs: Sequence[Paragraph]) -> list[int]:
@@ -184,12 +165,7 @@ def _stratified(problems: Sequence[Problem], count: int) -> Iterable[Problem | L
         by_hops.setdefault(len(problem.gold["supporting_indices_ordered"]), []).append(position)
     chosen: list[int] = []
     for hops in sorted(by_hops):
-        chosen += _shuffled(by_hops[hops])[:count]
-    yield from (problems[position] for position in _shuffled(chosen))
+        chosen += shuffled(by_hops[hops], PAPER_SEED)[:count]
+    yield from (problems[position] for position in shuffled(chosen, PAPER_SEED))
     reason = f"beyond {count} test questions of each length (task.test_per_hop=0 keeps all)"
     yield from [LeftOut(reason)] * (len(problems) - len(chosen))
-
-
-def _shuffled(positions: Sequence[int]) -> list[int]:
-    """In the order that `datasets.Dataset.shuffle` gives."""
-    return [positions[i] for i in np.random.default_rng(PAPER_SEED).permutation(len(positions))]
