@@ -86,7 +86,7 @@ def test_samples_differ_and_repeat_whatever_the_queue(evaluate, monkeypatch):
     """User report 10."""
     first = evaluate(n=8)
     assert len({line["completion"] for line in first}) > 28
-    monkeypatch.setattr("divsearch.engines.vllm.engine.MOST_QUEUED", 3)
+    monkeypatch.setattr("divsearch.engines.vllm.sampler.MOST_QUEUED", 3)
     assert evaluate(n=5, limit=1) == first[:5]
 
 
