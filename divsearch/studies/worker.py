@@ -3,6 +3,9 @@
 No two jobs share a process, so none depends on what ran before it. Importing torch takes as long
 as a tenth of a small run, so where that is safe a worker imports once and forks for each job.
 Elsewhere it does one job itself, and ends.
+
+`multiprocessing` would run the user's script again in each process, and cannot give one its own
+environment before its imports.
 """
 
 import gc

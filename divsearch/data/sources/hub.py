@@ -2,7 +2,8 @@
 
 They are fetched by `huggingface_hub`, into the cache that `datasets` shares. `datasets` itself
 refuses a repository that has a loading script beside its files, as LiveCodeBench does, and on any
-error serves whichever revision it has cached.
+error serves whichever revision it has cached. The list of files is kept here for use offline, since
+`huggingface_hub` keeps one only for `snapshot_download`.
 """
 
 import json
