@@ -112,7 +112,7 @@ class QATask(EpisodeTask):
         return bool(self.tools or self.python)
 
     def environment(self, problem: Problem, seed: int) -> ToolUse:
-        return ToolUse(self, problem)
+        return ToolUse(self, self.toolbox, problem)
 
     def tool_schemas(self, problem: Problem) -> Sequence[Mapping[str, Any]]:
         return self.toolbox.schemas

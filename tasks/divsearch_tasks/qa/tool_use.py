@@ -4,7 +4,7 @@ import asyncio
 import copy
 import inspect
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from divsearch import (
     Environment,
@@ -18,9 +18,6 @@ from divsearch import (
 )
 from divsearch_tasks.qa.foreign_rewards import Played
 from divsearch_tasks.qa.tools import Function, Tool, python, settled
-
-if TYPE_CHECKING:
-    from divsearch_tasks.qa.task import QATask
 
 NOT_TOOLS = ("reset", "get_reward", "close")
 MALFORMED = "Error: that tool call could not be read. Write it again, whole and well formed."
@@ -53,9 +50,19 @@ class Toolbox:
         return self.kind.__name__ if hasattr(self.kind, "get_reward") else None
 
 
+class ToolTask(Protocol):
+    """What an episode needs of its task."""
+
+    def prompt(self, problem: Problem, prompting: Prompting) -> str | list[Message]: ...
+
+    def last_answer(self, problem: Problem, reply: Reply) -> str | None: ...
+
+    def score_played(self, problem: Problem, answer: str, played: Played) -> dict[str, float]: ...
+
+
 class ToolUse(Environment):
-    def __init__(self, task: "QATask", problem: Problem) -> None:
-        self._task, self._box, self._problem = task, task.toolbox, problem
+    def __init__(self, task: ToolTask, toolbox: Toolbox, problem: Problem) -> None:
+        self._task, self._box, self._problem = task, toolbox, problem
         self._runner = asyncio.Runner()
         self._instance: Any = None
         self._messages: list[Message] = []
