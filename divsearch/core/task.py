@@ -115,9 +115,9 @@ class Task(Plugin):
 
     # --- The form of a reply.
 
-    sees_reasoning: ClassVar[bool | None] = None
-    """`split_reply` is given `Reply.text`, reasoning and all, in place of the content. If unset,
-    that is so for a task whose module spells the `think` tag in a string."""
+    sees_reasoning: ClassVar[bool] = False
+    """`split_reply` is given `Reply.text`, reasoning and all, in place of the content. Set it if
+    the task looks for `<think>` itself, as for a format reward."""
 
     def answer_tags(self, answers: int) -> list[str]:
         """The tag around each answer of a reply."""

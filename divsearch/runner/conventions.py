@@ -1,20 +1,12 @@
 """Asking a model in the way that it was trained, and showing a task what it replied."""
 
-import ast
-import inspect
-import re
-import sys
 from collections.abc import Sequence
-from contextlib import suppress
-from functools import cache
 
 from divsearch.core.errors import UsageError
 from divsearch.core.messages import Message, TextPart
 from divsearch.core.problem import Problem
 from divsearch.core.reply import Reply
 from divsearch.core.task import Task
-
-THINK_TAG = re.compile(r"think>|\Athink\Z")
 
 
 def conventional(task: Task, messages: Sequence[Message], answers: int) -> tuple[Message, ...]:
@@ -57,25 +49,17 @@ def split_conventionally(
 
 
 def _split(task: Task, problem: Problem, reply: Reply, answers: int) -> Sequence[str | None]:
-    if not _sees_reasoning(task.__class__):
-        return task.split_reply(problem, reply, answers)
+    if task.sees_reasoning:
+        return split_with_reasoning(task, problem, reply, answers)
+    return task.split_reply(problem, reply, answers)
+
+
+def split_with_reasoning(
+    task: Task, problem: Problem, reply: Reply, answers: int
+) -> Sequence[str | None]:
     if reply.reasoning is not None and not (reply.strip() or reply.tool_calls):
         return []
     found = task.split_reply(problem, reply.text, answers)
     if isinstance(found, str):  # A mistake, which the caller reports.
         return found
     return [answer.text if isinstance(answer, Reply) else answer for answer in found]
-
-
-@cache
-def _sees_reasoning(kind: type[Task]) -> bool:
-    """A task that looks for `<think>` itself would lose its format reward, in silence, without."""
-    if kind.sees_reasoning is not None:
-        return kind.sees_reasoning
-    own = {base.__module__ for base in kind.__mro__ if issubclass(base, Task) and base is not Task}
-    strings = []
-    for module in own:
-        with suppress(KeyError, OSError, TypeError):  # It may have no file, as in a notebook.
-            nodes = ast.walk(ast.parse(inspect.getsource(sys.modules[module])))
-            strings += [str(node.value) for node in nodes if isinstance(node, ast.Constant)]
-    return any(map(THINK_TAG.search, strings))

@@ -39,6 +39,13 @@ FAULTS = [
         "prompts",
         "JSON values",
     ),
+    (
+        "tasks",
+        "def split_reply(self, p, reply, answers): return [reply]\n"
+        "def score(self, p, a): return {'reward': ('yes' in a) + a.startswith('<think>')}",
+        "reasoning",
+        "sees_reasoning = True",
+    ),
     ("estimators", f"{ADVANTAGES} return group.scores_GM", "shapes", "one for each rollout"),
     (
         "estimators",

@@ -133,7 +133,6 @@ def test_a_call_after_a_thought_earns_everything_wherever_they_were_given(comple
 
 class Plain(Task):
     name = "plain"
-    sees_reasoning = False  # This module spells the tag.
 
     def prompt(self, problem, prompting):
         return "?"
@@ -148,14 +147,14 @@ class WholeLine(Plain):
 
 
 class ChecksItsOwnFormat(WholeLine):
-    sees_reasoning = None
+    sees_reasoning = True
 
     def score(self, problem, answer):
         return {"right": float(bool(first_tagged(answer, "think")) and answer.endswith("7"))}
 
 
 @forms
-def test_a_plugin_sees_content_unless_it_looks_for_the_thought(opening, closing):
+def test_a_plugin_sees_content_unless_it_asks_for_the_reasoning(opening, closing):
     draft = f"{opening}We try <answer>5</answer>{closing}"
     assert scored(Plain(), PROBLEM, f"{draft}<answer>7</answer>").solved_M.all()
     assert scored(WholeLine(), PROBLEM, f"{draft}7").solved_M.all()

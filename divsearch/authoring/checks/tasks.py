@@ -3,7 +3,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import islice
+from itertools import islice, zip_longest
 from typing import Any, cast
 
 from divsearch.authoring.checks import episodes
@@ -20,9 +20,11 @@ from divsearch.core.episode import EpisodeTask
 from divsearch.core.errors import UsageError, describe
 from divsearch.core.messages import as_chat, as_messages
 from divsearch.core.problem import SPLITS, Problem, Prompting
+from divsearch.core.reply import Reply
 from divsearch.core.rollout import Rollout
 from divsearch.core.seeds import derive_rng
 from divsearch.core.task import Task
+from divsearch.runner.conventions import split_with_reasoning
 from divsearch.runner.scoring import read_answers
 
 PROBLEMS, DEMONSTRATIONS = 8, 16
@@ -167,6 +169,30 @@ def gold_beats_nothing(make: Make) -> None:
         raise Skipped("it has no plain gold, reference_answer or demonstration")
 
 
+def reasoning(make: Make) -> None:
+    """A task that looks for `<think>` in a reply's content never finds it there."""
+    task = _of_one_turn(make)
+    if task.sees_reasoning:
+        return
+    problem = _stored(task)[0]
+    answer = task.format_reply([task.reference_answer(problem) or JUNK[1]])
+    shown = task.demonstration(problem, Prompting(), derive_rng("check"))
+
+    def earned(found: Sequence[str | None]) -> list[float]:
+        return _rewards(loaded(task), problem, found[0]) if found and found[0] else []
+
+    for text in filter(None, [answer, shown]):
+        reply = Reply.of(text if Reply.of(text).reasoned else f"<think>Hm.</think>\n{text}")
+        without = earned(task.split_reply(problem, reply, 1))
+        seen = earned(split_with_reasoning(task, problem, reply, 1))
+        require(
+            all(own >= other for own, other in zip_longest(without, seen, fillvalue=0.0))
+            or not seen,
+            f"{reply.text!r:.60} earns {seen} with its reasoning, and {without or 'nothing'} "
+            "without, which is how the task is given it. Set `sees_reasoning = True`.",
+        )
+
+
 CONTRACT = Contract(
     Task,
     "task",
@@ -177,6 +203,7 @@ CONTRACT = Contract(
         "replies": replies,
         "finite values": finite_values,
         "gold above an empty reply": gold_beats_nothing,
+        "reasoning": reasoning,
         "bad moves": partial(_of_episodes, episodes.bad_moves),
         "independent episodes": partial(_of_episodes, episodes.independence),
     },

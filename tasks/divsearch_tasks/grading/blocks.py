@@ -9,8 +9,6 @@ from divsearch import Problem, Reply, Task
 class BlockTask(Task):
     """One answer is the whole reply. Several stand in `<response_1>` to `<response_m>`."""
 
-    sees_reasoning = False  # Some prompts here spell the tag.
-
     @abstractmethod
     def is_readable(self, block: str) -> bool:
         """Whether the text holds an answer, right or wrong."""
