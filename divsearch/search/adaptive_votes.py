@@ -3,6 +3,9 @@
 With a and b votes for the two leading answers, it stops when P(p > ½) under Beta(a + 1, b + 1)
 reaches `confidence`, or at k answers. It looks after each whole reply, since that is what is paid
 for. Votes are counted as in maj@k.
+
+Every look is a chance to stop on a lucky run, so the paper's fixed 0.95 loses more as k grows: on
+yes-or-no questions, .022 of accuracy at k = 40 and .094 at 256. Our default rises with k.
 """
 
 import math
@@ -22,6 +25,8 @@ from divsearch.search.best import check_budgets, first_best
 from divsearch.search.votes import MOST_ENUMERATED, UNPARSED, answer_classes
 
 SAMPLED_ORDERS = 128
+PAPERS_CONFIDENCE, TOTAL_DOUBT = 0.95, 0.4
+"""The second is shared among the k looks. The tests work out exactly what that loses."""
 
 
 class AdaptiveMajority(SearchStrategy):
@@ -31,13 +36,15 @@ class AdaptiveMajority(SearchStrategy):
     selects_on_rewards = False
     is_share = True
 
-    confidence: float = Field(0.95, gt=0.5, lt=1)
-    """Stop once the leading answer is this likely to be commoner than the runner-up."""
+    confidence: float | None = Field(None, gt=0.5, lt=1)
+    """Stop once the leading answer is this likely to be commoner than the runner-up. By default
+    1 − 0.4/k, and at least 0.95."""
 
-    def is_settled(self, first: ArrayLike, second: ArrayLike) -> Bools:
+    def is_settled(self, first: ArrayLike, second: ArrayLike, k: int) -> Bools:
         from scipy.special import betainc
 
-        return np.asarray(betainc(np.add(second, 1), np.add(first, 1), 0.5) >= self.confidence)
+        confidence = self.confidence or max(PAPERS_CONFIDENCE, 1 - TOTAL_DOUBT / k)
+        return np.asarray(betainc(np.add(second, 1), np.add(first, 1), 0.5) >= confidence)
 
     def replies_needed(self, pool: Pool, k: int) -> int:
         """The fewest further replies after which this vote could be over. 0 if it is."""
@@ -45,7 +52,7 @@ class AdaptiveMajority(SearchStrategy):
         more = np.arange(max(0, math.ceil(k / answers) - len(pool)))
         classes_N = answer_classes(pool).ravel() if len(pool) else np.empty(0, int)
         *_, second, first = np.sort(np.bincount(classes_N, minlength=3)[UNPARSED + 1 :])
-        return int((~self.is_settled(first + more * answers, second)).sum())
+        return int((~self.is_settled(first + more * answers, second, k)).sum())
 
     def search(self, pool: Pool, k: int) -> Outcome:
         expected = self.curve(pool, [k])[0]
@@ -57,10 +64,9 @@ class AdaptiveMajority(SearchStrategy):
 
     def curve(self, pool: Pool, ks: Sequence[int]) -> list[Outcome]:
         check_budgets(ks, pool.solved_GM.size)
-        orders_SG = _orders(pool)
-        stops_S, outcomes = self._stops(pool, orders_SG, max(ks)), []
+        orders_SG, outcomes = _orders(pool), []
         for k in ks:
-            drawn_S = np.minimum(stops_S, k)
+            drawn_S = np.minimum(self._stops(pool, orders_SG, k), k)
             credit = float(_credit(pool, orders_SG, drawn_S).mean())
             outcomes.append(Outcome(credit, samples=float(drawn_S.mean())))
         return outcomes
@@ -77,7 +83,7 @@ class AdaptiveMajority(SearchStrategy):
             stops_S[going] += answers
             votes_SC += votes_GC[orders_SG[going, reply]]
             second_S, first_S = np.partition(votes_SC, -2)[:, -2:].T
-            is_open_S = ~self.is_settled(first_S, second_S)
+            is_open_S = ~self.is_settled(first_S, second_S, k)
             going, votes_SC = going[is_open_S], votes_SC[is_open_S]
             if not going.size:
                 break

@@ -1,4 +1,4 @@
-"""adaptive-maj@40 beside maj@40, on simulated pools of 40 answers.
+"""adaptive-maj@40 beside maj@40, on simulated pools of 40 answers, and exactly on yes or no.
 
 python -m tests.benchmarks.votes
 """
@@ -7,7 +7,7 @@ import numpy as np
 
 from divsearch.search.adaptive_votes import AdaptiveMajority
 from divsearch.search.votes import Majority
-from tests.support.pools import pool_of
+from tests.support.pools import pool_of, yes_or_no_loss
 
 PROBLEMS, K = 1000, 40
 ACCURACIES = (0.6, 0.7, 0.8, 0.9)
@@ -39,6 +39,9 @@ def main():
                 f"{world}, {accuracy:.0%}: maj {full:.4f}, adaptive {gap:+.4f} ± {margin:.4f}, "
                 f"with {samples:.1f} samples"
             )
+    for strategy in (AdaptiveMajority(), AdaptiveMajority(confidence=0.95)):
+        losses = (f"{yes_or_no_loss(strategy, k):.4f} at {k}" for k in (16, 40, 64, 256, 1024))
+        print(f"The most that confidence={strategy.confidence} loses: {', '.join(losses)}")
 
 
 if __name__ == "__main__":

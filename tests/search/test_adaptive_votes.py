@@ -10,7 +10,7 @@ import divsearch
 from divsearch.search.adaptive_votes import AdaptiveMajority
 from divsearch.search.votes import Majority
 from tests.support.fixtures import write_json_lines
-from tests.support.pools import every_draw, pool_of, random_pool
+from tests.support.pools import every_draw, pool_of, random_pool, yes_or_no_loss
 from tests.support.servers import chat, for_samples, refusal
 
 
@@ -40,6 +40,16 @@ def test_it_agrees_with_a_vote_over_every_order(seed):
     for k, outcome in zip(ks, strategy.curve(pool, ks), strict=True):
         expected = np.mean([one_at_a_time(pool, own, confidence) for own in every_draw(pool, k)], 0)
         assert [outcome.value, outcome.samples] == pytest.approx(expected.tolist(), abs=1e-12)
+
+
+def test_the_default_loses_at_most_half_a_point_on_yes_or_no_questions():
+    assert max(yes_or_no_loss(AdaptiveMajority(), k) for k in (*range(1, 41), 64, 256)) <= 0.005
+    assert yes_or_no_loss(AdaptiveMajority(confidence=0.95), 40) == pytest.approx(0.0223, abs=1e-4)
+
+
+def test_a_larger_budget_asks_for_more_agreement_whatever_else_is_measured():
+    pool = pool_of(["a"] * 40, [True] * 40)
+    assert [each.samples for each in AdaptiveMajority().curve(pool, [8, 20, 40])] == [4, 5, 6]
 
 
 def test_the_pick_is_the_leader_when_the_vote_stops():
@@ -72,9 +82,9 @@ def solve(server):
 def test_solve_generates_only_until_each_vote_is_settled(solve, server):
     replies = {"Sure?": "x" * 12, "Close?": "xyxxxxxxxxxx", "Split?": "xy" * 6, "Mute?": " x" * 6}
     lines = solve(replies)
-    assert [line["samples"] for line in lines] == [4, 7, 12, 8]
-    assert [(line["answer"], line["votes"]) for line in lines] == [("x", n) for n in (4, 6, 6, 4)]
-    assert len(server.samples) == 31
+    assert [line["samples"] for line in lines] == [4, 8, 12, 8]
+    assert [(line["answer"], line["votes"]) for line in lines] == [("x", n) for n in (4, 7, 6, 4)]
+    assert len(server.samples) == 32
 
 
 def test_its_replies_are_the_first_of_the_full_vote(solve, server):

@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+from scipy import stats
 
 from divsearch import Pool, Problem, Prompting
 
@@ -43,3 +44,17 @@ def every_draw(pool, k):
     """The first k (rollout, answer) places, for each order of the rollouts."""
     for order in itertools.permutations(range(len(pool))):
         yield [(g, m) for g in order for m in range(pool.prompting.answers)][:k]
+
+
+def yes_or_no_loss(strategy, k):
+    """The most accuracy that an adaptive vote loses against maj@k, by following every path."""
+    right_A = 0.5 + np.geomspace(0.002, 0.499, 100)[:, None]
+    open_AR, accuracy_A = np.ones_like(right_A), 0
+    for drawn in range(1, k + 1):
+        padded = np.pad(open_AR, ((0, 0), (1, 1)))
+        open_AR = padded[:, :-1] * right_A + padded[:, 1:] * (1 - right_A)
+        yes, no = np.arange(drawn + 1), np.arange(drawn, -1, -1)
+        stops_R = strategy.is_settled(np.maximum(yes, no), np.minimum(yes, no), k) | (drawn == k)
+        credit_R = (np.sign(yes - no) + 1) / 2
+        accuracy_A, open_AR = accuracy_A + open_AR @ (stops_R * credit_R), open_AR * ~stops_R
+    return (stats.binom.pmf(yes, k, right_A) @ credit_R - accuracy_A).max()
