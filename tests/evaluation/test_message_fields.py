@@ -79,7 +79,10 @@ PLUGIN = """
 from divsearch import Problem, Task, hookimpl
 
 class Seven(Task):
+    '''It may spell <think>, which changes nothing.'''
+
     name = "seven"
+    sees_reasoning = SEES
 
     def problems(self, split):
         return [Problem(id=split, data={"question": split}, components=("right",))]
@@ -88,7 +91,7 @@ class Seven(Task):
         return problem.id
 
     def split_reply(self, problem, reply, answers):
-        return [reply]  # A comment on <think> changes nothing.
+        return [reply]
 
     def score(self, problem, answer):
         return {"right": float(answer == WANTED)}
@@ -99,9 +102,9 @@ def divsearch_tasks():
 """
 
 
-@pytest.mark.parametrize("wanted", ["7", "<think>5?</think>7"])
-def test_a_plugin_file_is_shown_the_reasoning_only_if_it_spells_the_tag(server, wanted):
-    Path("seven.py").write_text(PLUGIN.replace("WANTED", repr(wanted)))
+@pytest.mark.parametrize(("sees", "wanted"), [(False, "7"), (True, "<think>5?</think>7")])
+def test_a_plugin_file_is_shown_the_reasoning_only_if_it_asks(server, sees, wanted):
+    Path("seven.py").write_text(PLUGIN.replace("WANTED", repr(wanted)).replace("SEES", str(sees)))
     divsearch.preprocess("seven", plugins=["seven.py"], out="data")
     server.script = for_samples(lambda _: chat("7", reasoning="5?"))
     assert sample(divsearch.evaluate(data="data", base_url=server.url, n=1, k=1))["solved"] == [
