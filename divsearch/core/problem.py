@@ -31,7 +31,8 @@ class Problem:
     visible: Sequence[str] | None = None
     """The components that search may see. If left out: all without gold, none with it."""
     family: str | None = None
-    """Problems of one family stay together in limits, hold-outs and intervals."""
+    """Problems of one family stay together in limits, hold-outs and intervals. In the last two,
+    so do copies of a problem."""
     images: Sequence[ImagePart] = ()
     """The images that a prompt may show."""
     categories: Sequence[str] = ()

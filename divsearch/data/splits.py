@@ -1,7 +1,7 @@
 """Choosing among problems without breaking up a family, in a few bytes for each problem."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -45,6 +45,36 @@ def holdout_rank(problem: Problem) -> int:
     images = [image.digest or image.path for image in problem.images]
     data = json.loads(json.dumps(dict(problem.data)))  # As stored, where every key is text.
     return derive_seed("holdout", json.dumps([data, images], sort_keys=True))
+
+
+def first_related(families: Sequence[Hashable], contents: Sequence[Hashable]) -> list[int]:
+    """For each problem, the first that a chain of shared families and equal contents leads to."""
+    firsts = list(range(len(families)))
+
+    def first_of(index: int) -> int:
+        while firsts[index] != index:
+            firsts[index] = firsts[firsts[index]]
+            index = firsts[index]
+        return index
+
+    for keys in (families, contents):
+        seen: dict[Hashable, int] = {}
+        for index, key in enumerate(keys):
+            one, other = first_of(seen.setdefault(key, index)), first_of(index)
+            firsts[max(one, other)] = min(one, other)
+    return [first_of(index) for index in range(len(firsts))]
+
+
+def joined_ranks(ranks: NDArray[np.int64], contents: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Families that hold copies of one problem take the lowest of their ranks."""
+    order = contents.argsort()
+    is_shared = (np.diff(contents[order]) == 0) & (np.diff(ranks[order]) != 0)
+    linked = np.isin(ranks, [ranks[order[1:][is_shared]], ranks[order[:-1][is_shared]]])
+    places = np.flatnonzero(linked)[ranks[linked].argsort()]
+    joined = ranks.copy()
+    joined[places] = ranks[places][first_related(ranks[places].tolist(), contents[places].tolist())]
+    # If all share their data, it is not what tells the problems apart.
+    return joined if len(np.unique(joined)) > 1 else ranks
 
 
 def held_for_validation(

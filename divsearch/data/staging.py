@@ -22,7 +22,7 @@ from divsearch.data.images import IMAGES, ImageStore
 from divsearch.data.parquet_layout import problem_fields, problem_from
 from divsearch.data.sources.image_files import Fetchers, ImageFiles
 from divsearch.data.sources.problems import Images
-from divsearch.data.splits import holdout_rank
+from divsearch.data.splits import holdout_rank, joined_ranks
 from divsearch.store.atomic import temporary_beside
 
 
@@ -59,12 +59,15 @@ class Spool(ExitStack):
 
     def keep(self, problems: Iterable[Problem]) -> Spooled:
         file = self.enter_context(TemporaryFile(dir=self._folder))  # noqa: SIM115
-        offsets, ranks, end = array("q"), array("q"), 0
+        offsets, ranks, contents, end = array("q"), array("q"), array("q"), 0
         for problem in problems:
             offsets.append(end)
             end += file.write(_line(problem))
             ranks.append(holdout_rank(problem))
-        return Spooled(file, np.asarray(offsets), np.asarray(ranks), self._images)
+            images = [image.digest or image.path for image in problem.images]
+            contents.append(hash(repr((problem.data, images))))
+        joined = joined_ranks(np.asarray(ranks), np.asarray(contents))
+        return Spooled(file, np.asarray(offsets), joined, self._images)
 
 
 def _line(problem: Problem) -> bytes:
