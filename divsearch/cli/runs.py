@@ -33,7 +33,8 @@ def rollouts(
     step: Annotated[int | None, Option(metavar="N", help="With no filter, the latest.")] = None,
     problem: Annotated[str | None, Option("--id", metavar="ID", help="One problem's.")] = None,
     status: Annotated[
-        str | None, Option(metavar="NAME", help="solved, wrong, unparsed, truncated or failed.")
+        str | None,
+        Option(metavar="NAME", help="solved, wrong, scored, unparsed, truncated or failed."),
     ] = None,
     as_json: flags.Json = False,
 ) -> None:

@@ -33,6 +33,8 @@ class Status(StrEnum):
     SOLVED = "solved"
     """At least one answer solves the problem."""
     WRONG = "wrong"
+    SCORED = "scored"
+    """Stored and shown in place of the last two, where nothing says what solves a problem."""
 
 
 class Ending(StrEnum):

@@ -177,7 +177,8 @@ class Task(Plugin):
         return results
 
     def solved(self, problem: Problem, rewards: Rewards) -> bool:
-        """By default, whether every component is at least 1."""
+        """By default, whether every component is at least 1. That gives a pass@k only where every
+        reward is 0 or 1."""
         return all(value >= 1 for value in rewards.values())
 
     @property

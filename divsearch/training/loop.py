@@ -31,7 +31,7 @@ from divsearch.training.metrics import (
     estimate_metrics,
     has_no_signal,
     no_signal_error,
-    stored_group,
+    stored_groups,
 )
 from divsearch.training.mixture import Part
 from divsearch.training.plan import Plan, ask
@@ -139,7 +139,7 @@ def take_steps(plan: Plan, backend: Backend, run: RunFolder) -> Generator[Metric
 
 
 def _log_rollouts(plan: Plan, run: RunFolder, batch: Sequence[Attempts], step: int) -> None:
-    groups = (stored_group(plan.task_of(own.question.problem), own, step) for own in batch)
+    groups = stored_groups(plan, batch, step)
     if plan.train.keep_rollouts == "all":
         run.rollouts.add(groups)
     elif plan.train.keep_rollouts == "sample":

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,9 @@ from divsearch.core.messages import transcript
 from divsearch.core.rollout import Ending, Rollout, Status
 from divsearch.core.task import Task
 from divsearch.runner.collect import Attempts
+from divsearch.runner.solved import has_solved, unjudged
 from divsearch.store.rollout_log import StoredGroup
-from divsearch.training.mixture import part_of
+from divsearch.training.mixture import Part, part_of
 from divsearch.training.plan import Plan
 
 Metrics = dict[str, float | None]
@@ -78,18 +79,34 @@ def _episode_metrics(episodes: Sequence[Rollout]) -> Metrics:
 
 def by_task(plan: Plan, batch: Sequence[Attempts]) -> Metrics:
     """`rollout_metrics`, and in a mixture each data set's own, whose components are not pooled."""
-    if len(plan.parts) == 1:
-        return rollout_metrics(batch)
-    metrics = {k: v for k, v in rollout_metrics(batch).items() if not k.startswith("reward/")}
-    for part in plan.parts:
-        if own := [a for a in batch if part_of(plan.parts, a.question.problem) is part]:
-            measured = rollout_metrics(own)
+    metrics = rollout_metrics(batch)
+    if is_mixed := len(plan.parts) > 1:
+        metrics = {key: value for key, value in metrics.items() if not key.startswith("reward/")}
+    for part, own, is_judged in _by_part(plan, batch):
+        unknown: Metrics = {} if is_judged else {"solved": None}
+        metrics |= unknown
+        if is_mixed:
+            measured = rollout_metrics(own) | unknown
             del measured["entropy"]  # veRL gives it only for a whole step.
             metrics |= {f"task/{part.name}/{key}": value for key, value in measured.items()}
     return metrics
 
 
-def stored_group(task: Task, attempts: Attempts, step: int) -> StoredGroup:
+def _by_part(plan: Plan, batch: Sequence[Attempts]) -> Iterator[tuple[Part, list[Attempts], bool]]:
+    """Each data set's attempts, and whether "solved" has a meaning for them."""
+    for part in plan.parts:
+        if own := [a for a in batch if part_of(plan.parts, a.question.problem) is part]:
+            yield part, own, has_solved(part.task, [attempts.pool() for attempts in own])
+
+
+def stored_groups(plan: Plan, batch: Sequence[Attempts], step: int) -> Iterator[StoredGroup]:
+    judged = {part.name: is_judged for part, _, is_judged in _by_part(plan, batch)}
+    for attempts in batch:
+        part = part_of(plan.parts, attempts.question.problem)
+        yield _stored_group(part.task, attempts, step, is_judged=judged[part.name])
+
+
+def _stored_group(task: Task, attempts: Attempts, step: int, *, is_judged: bool) -> StoredGroup:
     """Its line in `rollouts.jsonl`. A missing answer has the rewards that the method saw."""
     problem = attempts.question.problem
     opening = (
@@ -101,7 +118,7 @@ def stored_group(task: Task, attempts: Attempts, step: int) -> StoredGroup:
         return {
             "completion": None if rollout.error else text,
             **({"ending": rollout.ending.value} if rollout.ending else {}),
-            "status": rollout.status.value,
+            "status": rollout.status.value if is_judged else unjudged(rollout.status.value),
             "tokens": rollout.token_count,
             "answers": rollout.answers,
             "rewards": None if rollout.failed else rollout.rewards_MD.round(6).tolist(),

@@ -17,6 +17,7 @@ from divsearch.core.seeds import derive_seed
 from divsearch.data.splits import first_problems
 from divsearch.evaluation.failures import MOST_FAILED, first_failure, with_failures
 from divsearch.runner.collect import collect
+from divsearch.runner.solved import has_solved
 from divsearch.search.best import best_at_k
 from divsearch.store.atomic import building, write_whole
 from divsearch.store.run_folder import RunFolder
@@ -105,11 +106,12 @@ def _validate(plan: Plan, part: Part, engine: Engine, step: Step) -> Metrics:
         seed=derive_seed(step.seed, "validation"),
     )
     measured = rollout_metrics(batch)
-    pools = with_failures(batch, [attempts.pool() for attempts in batch], solved=False)
+    scored = [attempts.pool() for attempts in batch]
+    pools, is_judged = with_failures(batch, scored, solved=False), has_solved(part.task, scored)
     scores = [replace(p, problem=part.task.for_evaluation(p.problem)).scores_GM for p in pools]
     figures = {
         "reward": mean(pool.scores_GM.mean() for pool in pools),
-        "solved": mean(pool.solved_GM.mean() for pool in pools),
+        "solved": mean(pool.solved_GM.mean() for pool in pools) if is_judged else None,
     }
     for each in [*(smaller for smaller in DEFAULT_KS if smaller < k), k]:
         figures[f"best@{each}"] = mean(best_at_k(scores_GM, each) for scores_GM in scores)

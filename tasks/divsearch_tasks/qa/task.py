@@ -78,7 +78,7 @@ class QATask(EpisodeTask):
     """The components of `reward` that need no right answer, so that search may see them."""
     solved_at: float | None = Field(None, allow_inf_nan=False)
     """An answer solves its problem if the w*-weighted mean of its components reaches this. By
-    default `grading` decides, or else every component must reach 1."""
+    default `grading` decides, or else rewards of only 0 and 1 do. Otherwise there is no pass@k."""
     tools: FileFunction | tuple[FileFunction, ...] | None = None
     """Functions that the model may call, or an environment class of TRL's. `--tools` sets it."""
     python: bool = False

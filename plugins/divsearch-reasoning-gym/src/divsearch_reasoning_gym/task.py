@@ -56,6 +56,11 @@ class ReasoningGymTask(Task):
             if refusal := self._gym.ask("refusal", self._spec(name)):
                 raise UsageError(*refusal)
 
+    @property
+    def defines_solved(self) -> bool:
+        """Full marks, where a data set gives part credit."""
+        return True
+
     def _spec(self, name: str) -> dict[str, Any]:
         return {"name": name, "seed": self.seed * SEED_STRIDE, **self.config.get(name, {})}
 
