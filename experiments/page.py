@@ -5,13 +5,22 @@ python -m experiments.page
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from divsearch.config.metrics import REWARD_DIVERSITY
 from divsearch.core.arrays import Floats
-from divsearch.search.intervals import mean_interval, open_span, pooled_interval
+from divsearch.search.intervals import (
+    ANY_SCORE,
+    TAIL,
+    Interval,
+    Scale,
+    mean_interval,
+    pooled_interval,
+)
+from divsearch.search.stars import Claim, stars
 from experiments.arms import (
     ABLATIONS,
     ARMS,
@@ -42,6 +51,29 @@ HEADLINE = {
 PASSES = ("pass@1", "pass@4", "pass@16")
 
 
+@dataclass(frozen=True)
+class Lead:
+    """A cell that holds a paired difference."""
+
+    terms: Sequence[Floats]
+    scale: Scale
+
+    def interval(self, tail: float = TAIL) -> Interval:
+        return pooled_interval(self.terms, range(self.terms[0].shape[1]), self.scale, tail)
+
+    def claim(self) -> Claim:
+        gaps_P = np.sum([term_SP.mean(axis=0) for term_SP in self.terms], axis=0)
+        return Claim(gaps_P, lambda tail: self.interval(tail).excludes_zero)
+
+    def text(self, is_bold: bool) -> str:
+        found, mark = self.interval(), "**" * is_bold
+        value, low, high = map(_signed, np.array([found.value, found.low, found.high], dtype=float))
+        return f"{mark}{value}{mark} ({low}, {high})"
+
+
+Row = Sequence[str | Lead]
+
+
 def current_page(page: Path) -> str:
     on_mazes = (headline, levels, leads, tokens, ablations, best, hard, fog)
     tables = {maker.__name__: maker for maker in (*on_mazes, pretrained, countdown, formula)}
@@ -61,7 +93,8 @@ def pretrained() -> str:
     rows, ours = [], _stored("countdown-group-vpo")
     for name, label in COUNTDOWN_LABELS.items():
         arm = _stored(name)
-        lead = [] if arm == ours else _leads(ours, arm, PASSES[-1:])
+        # None is bold, since these are a choice among the comparisons of `countdown`.
+        lead = [] if arm == ours else [_leads(ours, arm, PASSES[-1:])[0].text(is_bold=False)]
         rows.append([label, *(_share(arm.values_SP(metric).mean()) for metric in PASSES), *lead])
     return _table(["", *PASSES, "group-vpo's lead at 16, with its 95% interval"], rows)
 
@@ -78,7 +111,7 @@ def levels() -> str:
 
 def leads() -> str:
     grpo = Stored.of("grpo", SEEDS)
-    rows = [
+    rows: list[Row] = [
         [f"`{name}`", *_leads(Stored.of(name, SEEDS), grpo)]
         for name in EQUAL_ROLLOUTS
         if name != "grpo"
@@ -92,12 +125,12 @@ def leads() -> str:
 def tokens() -> str:
     grpo = Stored.of("grpo", SEEDS)
     arms = {name: Stored.of(name, SEEDS) for name in EQUAL_TOKENS}
-    rows = [[f"`{name}`", *_cost(arm), *_leads(arm, grpo)] for name, arm in arms.items()]
+    rows: list[Row] = [[f"`{name}`", *_cost(arm), *_leads(arm, grpo)] for name, arm in arms.items()]
     return _table(["Less `grpo`", "Steps", "Tokens trained on", *COMPARED], rows)
 
 
 def ablations() -> str:
-    rows = []
+    rows: list[Row] = []
     for name, ablation in ABLATIONS.items():
         ((key, value),) = ablation.options.items()
         arm, usual = (Stored.of(each, ARMS[name].seeds) for each in (name, str(ablation.method)))
@@ -112,7 +145,9 @@ def best() -> str:
 
 def hard() -> str:
     pairs = (("hard-vpo", "hard-grpo"), ("hard-group-vpo", "hard-vpo"))
-    leads = [[f"`{a}`, less `{b}`", *_leads(_stored(a), _stored(b), METRICS)] for a, b in pairs]
+    leads: list[Row] = [
+        [f"`{a}`, less `{b}`", *_leads(_stored(a), _stored(b), METRICS)] for a, b in pairs
+    ]
     return _table(["", *HEADINGS], [*_one_seed(HARD), *leads, *_references(_stored("hard-vpo"))])
 
 
@@ -134,7 +169,7 @@ def formula() -> str:
 
 def _study(names: Iterable[str], pairs: Iterable[tuple[str, str]], metrics: Sequence[str]) -> str:
     """Each arm's means, and then the paired differences."""
-    rows = []
+    rows: list[Row] = []
     for name in names:
         arm = _stored(name)
         means = (_share(arm.values_SP(metric).mean()) for metric in metrics)
@@ -158,8 +193,7 @@ def _one_seed(names: Iterable[str]) -> list[list[str]]:
 
 
 def _bounded(values_P: Floats, metric: str) -> Floats:
-    span = open_span(values_P) if metric == REWARD_DIVERSITY else None
-    found = mean_interval(values_P, range(len(values_P)), is_share=False, span=span)
+    found = mean_interval(values_P, range(len(values_P)), _scale(metric))
     return np.array([found.value, found.low, found.high], dtype=float)
 
 
@@ -175,16 +209,12 @@ def _means(arm: Stored) -> dict[str, float]:
     return {metric: arm.values_SP(metric).mean() for metric in METRICS}
 
 
-def _leads(arm: Stored, other: Stored, metrics: Sequence[str] = COMPARED) -> list[str]:
-    """In bold where the interval leaves out 0."""
-    cells = []
-    for metric in metrics:
-        terms = [arm.values_SP(metric), -other.values_SP(metric)]
-        lead = pooled_interval(terms, range(terms[0].shape[1]))
-        value, low, high = np.array([lead.value, lead.low, lead.high], dtype=float)
-        mark = "**" if low > 0 or high < 0 else ""
-        cells.append(f"{mark}{_signed(value)}{mark} ({_signed(low)}, {_signed(high)})")
-    return cells
+def _leads(arm: Stored, other: Stored, metrics: Sequence[str] = COMPARED) -> list[Lead]:
+    return [Lead([arm.values_SP(m), -other.values_SP(m)], _scale(m)) for m in metrics]
+
+
+def _scale(metric: str) -> Scale:
+    return Scale(0, is_score=False) if metric == REWARD_DIVERSITY else ANY_SCORE
 
 
 def _figures(values: Mapping[str, float]) -> list[str]:
@@ -207,8 +237,12 @@ def _signed(value: float) -> str:
     return ("−" if value < 0 else "+") + _share(abs(value))
 
 
-def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    filled = ([*row, *[""] * (len(headings) - len(row))] for row in rows)
+def _table(headings: Sequence[str], rows: Sequence[Row]) -> str:
+    """A difference is in bold where `compare` would give it a star, among the table's others."""
+    claims = [cell.claim() for row in rows for cell in row if isinstance(cell, Lead)]
+    bold = iter(stars(claims, range(len(claims[0].gaps_P))) if claims else ())
+    texts = ([c.text(next(bold)) if isinstance(c, Lead) else c for c in row] for row in rows)
+    filled = ([*row, *[""] * (len(headings) - len(row))] for row in texts)
     lines = [headings, ["---"] * len(headings), *filled]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 

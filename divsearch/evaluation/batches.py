@@ -11,6 +11,7 @@ import numpy as np
 from divsearch.core.group import Pool, lowest_rewards, missing_ranked_last
 from divsearch.core.rollout import Rollout, Status
 from divsearch.runner.collect import Attempts, Question
+from divsearch.runner.solved import unjudged
 from divsearch.store.eval_folder import sample_line
 
 STATUSES = (Status.SOLVED, Status.WRONG, Status.UNPARSED, Status.TRUNCATED, Status.FAILED)
@@ -23,6 +24,8 @@ class Batch:
     attempts: Sequence[Attempts]
     questions: Sequence[Sequence[Question]] | None = None
     """How each rollout was asked, unless it was made elsewhere."""
+    why_no_solved: str | None = None
+    """Set if "solved" has no meaning, so that nothing is counted or stored as solved or wrong."""
 
     def __post_init__(self) -> None:
         """A problem with no answer at all takes the lowest rewards of any, or silence would pay."""
@@ -37,12 +40,24 @@ class Batch:
         return [attempts.pool() for attempts in self.attempts]
 
     def lines(self) -> Iterator[dict[str, Any]]:
+        for line in self._lines():
+            guessed = {"status": unjudged(line["status"]), "solved": None}
+            yield line | guessed if self.why_no_solved else line
+
+    def counts(self) -> dict[str, int]:
+        counts = self._counts()
+        if self.why_no_solved:
+            scored = {Status.SCORED.value: counts["solved"] + counts["wrong"]}
+            return scored | counts | {"solved": 0, "wrong": 0}
+        return counts
+
+    def _lines(self) -> Iterator[dict[str, Any]]:
         for index, attempts in enumerate(self.attempts):
             for sample, rollout in enumerate(attempts.rollouts):
                 question = self.questions[index][sample] if self.questions else attempts.question
                 yield sample_line(question.problem, sample, rollout, question.prompting.weights)
 
-    def counts(self) -> dict[str, int]:
+    def _counts(self) -> dict[str, int]:
         counts = Counter(r.status for attempts in self.attempts for r in attempts.rollouts)
         return {status.value: counts[status] for status in STATUSES}
 
@@ -89,10 +104,10 @@ class Candidates(Batch):
 
     lineage: Sequence[dict[str, Any]]
 
-    def lines(self) -> Iterator[dict[str, Any]]:
+    def _lines(self) -> Iterator[dict[str, Any]]:
         return iter(self.lineage)
 
-    def counts(self) -> dict[str, int]:
+    def _counts(self) -> dict[str, int]:
         counts = Counter(line["status"] for line in self.lineage)
         return {str(name): counts[name] for name in (*STATUSES, "duplicate", "rejected")}
 

@@ -11,6 +11,7 @@ from divsearch.core.arrays import Floats
 from divsearch.core.group import Pool
 from divsearch.core.task import Task
 from divsearch.evaluation.measuring import Measured, search_values
+from divsearch.evaluation.scales import Scales
 
 MEAN = "mean"
 
@@ -37,7 +38,7 @@ def with_benchmark_scores(
             found[f"{metric.name}/{name}"] = (
                 Measured.undefined("no family has all that it needs", **labels)
                 if values_P is None
-                else Measured.of(values_P, pools, is_share=True, **labels)
+                else Measured.of(values_P, pools, **labels)
             )
     return found
 
@@ -48,7 +49,8 @@ def unscored_means(pools: Sequence[Pool]) -> dict[str, Measured]:
     for name in dict.fromkeys(name for pool in pools for name in pool.problem.unscored):
         values_P = np.array([_mean_reward(pool, name) for pool in pools])
         is_share = not ((values_P < 0) | (values_P > 1)).any()
-        found[name] = Measured.of(values_P, pools, is_share=is_share)
+        scale = Scales.of_pools(pools).of_metric(name, values_P, is_share=is_share)
+        found[name] = Measured.of(values_P, pools, scale)
     return found
 
 
@@ -129,9 +131,11 @@ def among(
     indices: Sequence[int], pools: Sequence[Pool], measured: Mapping[str, Measured]
 ) -> dict[str, Any]:
     chosen, metrics = [pools[index] for index in indices], {}
+    scales = Scales.of_pools(chosen)
     for name, whole in measured.items():
         values_P = whole.values_P[list(indices)] if whole.values_P.size else whole.values_P
         if not np.isnan(values_P).all():
-            figures = Measured.of(values_P, chosen, is_share=whole.figures["is_share"]).figures
+            scale = scales.of_metric(name, whole.values_P, is_share=whole.figures["is_share"])
+            figures = Measured.of(values_P, chosen, scale).figures
             metrics[name] = {key: figures[key] for key in ("value", "low", "high")}
     return {"problems": len(indices), "metrics": metrics}

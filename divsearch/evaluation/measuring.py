@@ -1,8 +1,9 @@
 """Each metric's value on each problem: the searches, the diagnostics and the task's references."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -26,13 +27,15 @@ from divsearch.core.seeds import derive_rng
 from divsearch.core.task import Task
 from divsearch.evaluation.batches import Batch
 from divsearch.evaluation.failures import too_many_failed
+from divsearch.evaluation.scales import Scales
 from divsearch.runner.collect import Question, score_attempts
 from divsearch.runner.scoring import imposed_rubric
 from divsearch.search import diagnosis
 from divsearch.search.best import Best, Pass
-from divsearch.search.intervals import Span, mean_interval, open_span
+from divsearch.search.intervals import SHARE, Scale, mean_interval
 
 BASELINE_DRAWS = 120
+TRIED_POOLS = 16
 
 # Our own rules of thumb, for rewards between 0 and 1.
 CLEAR_GAIN, NO_GAIN = 0.02, 0.005
@@ -50,15 +53,13 @@ class Measured:
     def of(
         values_P: Floats,
         pools: Sequence[Pool],
-        *,
-        is_share: bool,
-        span: Span | None = None,
+        scale: Scale = SHARE,
         **more: Any,
     ) -> "Measured":
         known_P = ~np.isnan(values_P)
         families = [p.problem.family_key for p, known in zip(pools, known_P, strict=True) if known]
-        interval = mean_interval(values_P[known_P], families, is_share=is_share, span=span)
-        return Measured(asdict(interval) | {"is_share": is_share} | more, values_P)
+        interval = mean_interval(values_P[known_P], families, scale)
+        return Measured(asdict(interval) | {"is_share": scale is SHARE} | more, values_P)
 
     @staticmethod
     def undefined(reason: str, **more: Any) -> "Measured":
@@ -87,7 +88,10 @@ def measure_curve(
     strategy, failed = metrics[0].strategy, too_many_failed(batch.counts())
     reasons = {metric.k: failed or shortfall(pools, metric.k, strategy) for metric in metrics}
     ks = [k for k, reason in reasons.items() if reason is None]
+    if batch.why_no_solved and _reads_solved(strategy, pools, ks):
+        reasons, ks = dict.fromkeys(reasons, batch.why_no_solved), []
     values_PK, solved_PK, samples_PK = search_values(pools, strategy, ks)
+    scale = Scales.of_pools(pools).of_metric(strategy.name, values_PK, is_share=strategy.is_share)
     measured = {}
     for metric in metrics:
         more: dict[str, Any] = {
@@ -102,11 +106,24 @@ def measure_curve(
         )
         if not np.isnan(samples := float(samples_P.mean())):
             more |= {"samples": samples, "tokens": _tokens_drawn(batch, samples_P)}
-        measured[metric.name] = Measured.of(values_P, pools, is_share=strategy.is_share, **more)
+        measured[metric.name] = Measured.of(values_P, pools, scale, **more)
         if not np.isnan(solved_P).any():
-            solved = Measured.of(solved_P, pools, is_share=True, **more)
-            measured[metric.name + SOLVED_SUFFIX] = solved
+            measured[metric.name + SOLVED_SUFFIX] = (
+                Measured.undefined(batch.why_no_solved, **more)
+                if batch.why_no_solved
+                else Measured.of(solved_P, pools, **more)
+            )
     return measured
+
+
+def _reads_solved(strategy: SearchStrategy, pools: Sequence[Pool], ks: Sequence[int]) -> bool:
+    """Found by trying it with all answers solved and with none, so a plugin need not say."""
+    tried = list(islice((pool for pool in pools if pool.parsed_GM.any()), TRIED_POOLS))
+    with_all, with_none = (
+        search_values([replace(p, solved_GM=p.parsed_GM & solve) for p in tried], strategy, ks)[0]
+        for solve in (True, False)
+    )
+    return not np.array_equal(with_all, with_none)
 
 
 def _tokens_drawn(batch: Batch, samples_P: Floats) -> float | None:
@@ -145,10 +162,13 @@ def shortfall(pools: Sequence[Pool], k: int, strategy: SearchStrategy | None = N
 
 
 def references(
-    task: Task, problems: Sequence[Problem], metrics: Sequence[Metric]
+    task: Task, problems: Sequence[Problem], metrics: Sequence[Metric], *, has_solved: bool
 ) -> dict[str, Any]:
     if imposed_rubric(task):  # The task's references are for its own scorer.
         return {"baseline": None, "ceiling": None}
+    # Other strategies may read what only a model's rollouts have.
+    kinds = (Best, Pass) if has_solved else (Best,)
+    metrics = [metric for metric in metrics if type(metric.strategy) in kinds]
     ceilings = [task.ceiling(problem) for problem in problems]
     return {
         "baseline": _baseline(task, problems, metrics),
@@ -159,8 +179,6 @@ def references(
 def _baseline(
     task: Task, problems: Sequence[Problem], metrics: Sequence[Metric]
 ) -> dict[str, float] | None:
-    # Other strategies may read what only a model's rollouts have.
-    metrics = [metric for metric in metrics if type(metric.strategy) in (Best, Pass)]
     draws = max([BASELINE_DRAWS, *(metric.k for metric in metrics)])
     pools = []
     for problem in problems:
@@ -200,8 +218,8 @@ def _measure(
     if not (count := int((~np.isnan(values_P)).sum())):
         lack = "components that vary" if name == "collinearity" else "answers that could be read"
         return Measured.undefined(f"no problem has two {lack}")
-    span = (-1.0, 1.0) if name == "collinearity" else open_span(values_P)
-    measured = Measured.of(values_P, pools, is_share=False, span=span)
+    scale = Scales.of_pools(pools).of_metric(name, values_P, is_share=False)
+    measured = Measured.of(values_P, pools, scale)
     if count < len(pools):
         measured.figures["problems"] = count
     return measured

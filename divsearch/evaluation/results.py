@@ -1,6 +1,7 @@
 """Carrying out one planned evaluation, and writing its result."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from divsearch.evaluation.benchmarks import (
     with_benchmark_scores,
 )
 from divsearch.evaluation.caching import HeldEngine, Job
+from divsearch.evaluation.copies import with_copies_joined
 from divsearch.evaluation.failures import covering, first_failure, too_many_failed, with_failures
 from divsearch.evaluation.measuring import (
     Measured,
@@ -32,6 +34,7 @@ from divsearch.evaluation.measuring import (
 from divsearch.evaluation.overlap import TrainedOn, find_overlap, without
 from divsearch.evaluation.plan import EvalPlan, describe_plan
 from divsearch.evaluation.searching import flag_trouble, make_batches
+from divsearch.runner.solved import has_solved, why_undefined
 from divsearch.store.eval_folder import write_evaluation
 from divsearch.store.formats import FORMAT, versions
 
@@ -43,6 +46,7 @@ def run_evaluation(
     problems = [question.problem for question in plan.questions]
     overlap = find_overlap(trained, plan.task, problems) if trained else None
     batches = make_batches(plan, job, held=held)
+    _settle_meanings(plan, batches.values())
     source, main = next(iter(batches.items()))
     described = (
         diagnose(main.pools, plan.diagnostics, plan.embedder) if source == INDEPENDENT else {}
@@ -66,18 +70,19 @@ def run_evaluation(
         "samples": source,
         "searches": {name: _summary(name, batch, plan.metrics) for name, batch in others.items()},
         "diagnosis": verdict(main.pools, measured) if DIAGNOSE in plan.diagnostics else None,
-        **references(plan.task, problems, plan.metrics),
+        **references(plan.task, problems, plan.metrics, has_solved=not main.why_no_solved),
         "path": str(folder),
         **describe_plan(plan),
         "versions": versions(),
     }
+    unsolved = [pool.problem.id for pool in main.pools if not pool.solved_GM.any()]
     write_evaluation(
         folder,
         result,
         samples=main.lines(),
         problems=_problem_lines(plan, main, measured, at_best),
         searches={name: batch.lines() for name, batch in others.items()},
-        unsolved=[pool.problem.id for pool in main.pools if not pool.solved_GM.any()],
+        unsolved=None if main.why_no_solved else unsolved,
         predictions=_predictions(plan, batches.get(GREEDY, main)),
     )
     say(f"The result and its samples are in {folder}.")
@@ -90,6 +95,15 @@ def run_evaluation(
                 "Fix the cause, and run the same command again. No reply is generated twice.",
             )
     return result, None
+
+
+def _settle_meanings(plan: EvalPlan, batches: Collection[Batch]) -> None:
+    """What is one family, and whether anything is solved, are the same for every batch."""
+    joined = {problem.id: problem for problem in with_copies_joined(plan.task, plan.questions)}
+    is_defined = has_solved(plan.task, [pool for batch in batches for pool in batch.pools])
+    for batch in batches:
+        batch.pools = [replace(pool, problem=joined[pool.problem.id]) for pool in batch.pools]
+        batch.why_no_solved = None if is_defined else why_undefined(plan.task)
 
 
 def _measure_all(
@@ -132,7 +146,7 @@ def _summary(source: str, batch: Batch, metrics: Sequence[Metric]) -> dict[str, 
         scores_PK, solved_PK, _ = search_values(pools, last.strategy, ks)
         summary["curve"] = {
             "score": scores_PK.mean(axis=0).tolist(),
-            "solved": solved_PK.mean(axis=0).tolist(),
+            "solved": None if batch.why_no_solved else solved_PK.mean(axis=0).tolist(),
             "tokens": [batch.tokens_for(k) for k in ks],
         }
     return summary
@@ -165,7 +179,7 @@ def _problem_lines(
     """All that `compare` and `report` need, so that neither opens the data or runs a task."""
     extremes = {"values": measured} | ({"values_at_best": at_best} if at_best else {})
     for index, (question, pool) in enumerate(zip(plan.questions, batch.pools, strict=True)):
-        problem = question.problem
+        problem = pool.problem
         answers = sorted({answer for own in pool.answers for answer in own if answer is not None})
         drawings = {answer: plan.task.draw(problem, [answer]) for answer in answers}
         yield {

@@ -104,7 +104,7 @@ def _column(
                     "text": two_ends(form, min(limit, 2000)),
                     "picture": drawings.get(form),
                     "score": sample["scores"][at],
-                    "solved": sample["solved"][at],
+                    "solved": sample["solved"] and sample["solved"][at],
                     "rewards": [sample["rewards"][at][name] for name in components],
                     "reply": replies.setdefault(text, len(replies)),
                 }

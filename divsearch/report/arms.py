@@ -10,10 +10,11 @@ import numpy as np
 from divsearch.core.arrays import Floats
 from divsearch.core.errors import UsageError
 from divsearch.core.seeds import content_hash
+from divsearch.evaluation.scales import Scales
 from divsearch.report.conditions import as_setting, differences
 from divsearch.report.evaluations import Evaluation
 from divsearch.report.labels import run_labels
-from divsearch.search.intervals import Interval, pooled_interval
+from divsearch.search.intervals import TAIL, Interval, Scale, pooled_interval
 
 
 @dataclass(frozen=True)
@@ -39,9 +40,12 @@ class Arm:
         return min(evaluation.pool_size for evaluation in self.evaluations)
 
     @property
-    def families(self) -> list[Hashable]:
-        pairs = ((problem["family"], problem["id"]) for problem in self.first.problems)
-        return [(name,) if family is None else family for family, name in pairs]
+    def families(self) -> list[int]:
+        return self.first.families
+
+    @property
+    def curves(self) -> list[str]:
+        return min((evaluation.curves for evaluation in self.evaluations), key=len)
 
     def stacked(self, read: Callable[[Evaluation], Floats | None]) -> Floats | None:
         """A row for each training seed, in which the sampling seeds are averaged."""
@@ -68,6 +72,11 @@ class Arm:
 
     def unsolved(self) -> set[str]:
         """The problems that no stored sample solves."""
+        if "pass" not in self.curves:
+            raise UsageError(
+                f"For {self.label}, nothing says what solves a problem, so none is unsolved.",
+                "Define it, as with --set task.solved_at=SCORE, and evaluate again.",
+            )
         solved = {
             name
             for evaluation in self.evaluations
@@ -80,15 +89,21 @@ class Arm:
 def interval_of(
     own_XSP: Floats,
     families: Sequence[Hashable],
+    scale: Scale,
     *,
     less: Floats | None = None,
-    is_share: bool = False,
+    tail: float = TAIL,
 ) -> Interval:
     """Of a mean or a paired difference, covering whatever the failed rollouts would have scored."""
     others = [[]] if less is None else [[-other_SP] for other_SP in less]
     cases = ([own_SP, *other] for own_SP in own_XSP for other in others)
-    worst, *rest = (pooled_interval(terms, families, is_share=is_share) for terms in cases)
+    worst, *rest = (pooled_interval(terms, families, scale, tail) for terms in cases)
     return worst.covering(*rest)
+
+
+def scales_of(arms: Sequence[Arm]) -> Scales:
+    """What any arm's answers earned is possible for all."""
+    return Scales.of(own for arm in arms for each in arm.evaluations for own in each.rewards)
 
 
 def arms_of(evaluations: Sequence[Evaluation]) -> list[Arm]:

@@ -196,11 +196,11 @@ def compare(
     leave_out(unevaluated)
     arms = arms_of(evaluations)
     compared = comparison(arms, [metrics] if isinstance(metrics, str) else metrics)
+    shared = set.intersection(*(arm.unsolved() for arm in arms)) if unsolved else set()
     for file in files:
         write_whole(file, EXPORTS[file.suffix.lower()](compared))
         say(f"The table is in {file}.")
     if unsolved:
-        shared = set.intersection(*(arm.unsolved() for arm in arms))
         ids = [problem["id"] for problem in evaluations[0].problems if problem["id"] in shared]
         write_whole(Path(unsolved), "".join(f"{name}\n" for name in ids))
         say(f"The {len(ids):,} problems that none of them solved are in {unsolved}.")

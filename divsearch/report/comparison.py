@@ -1,8 +1,8 @@
 """Each arm's metrics, and its paired differences from the first."""
 
-from collections.abc import Sequence
-from dataclasses import asdict
-from functools import partial
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cache, partial
 from itertools import compress
 from typing import Any
 
@@ -12,8 +12,12 @@ from divsearch.config.options import DEFAULT_KS
 from divsearch.core.arrays import Bools, Floats
 from divsearch.core.errors import UsageError
 from divsearch.evaluation.failures import too_many_failed
-from divsearch.report.arms import Arm, interval_of
-from divsearch.report.evaluations import CURVES, POINT, Evaluation
+from divsearch.evaluation.scales import Scales
+from divsearch.report.arms import Arm, interval_of, scales_of
+from divsearch.report.evaluations import POINT, Evaluation
+from divsearch.report.tables import by_reason
+from divsearch.search.intervals import TAIL, Interval, Scale
+from divsearch.search.stars import Claim, shared_tail, stars
 from divsearch.store.formats import FORMAT
 
 GROW_WITH_THE_POOL = ("distinct-answers", "pareto-count", "trade-off")
@@ -21,10 +25,39 @@ EVERY_K_UP_TO = 256
 LEVEL = 1e-9
 
 
+@dataclass(frozen=True)
+class Column:
+    """One metric, on the problems where every arm has it."""
+
+    values: Sequence[Floats]
+    """Each arm's, by extreme, seed and problem."""
+    families: Sequence[int]
+    scale: Scale
+
+    def interval(self, arm: int, less: int | None = None, tail: float = TAIL) -> Interval:
+        known_P = ~_lacking(self.values)
+        families = list(compress(self.families, np.ravel(known_P)))
+        other_XSP = None if less is None else self.values[less][..., known_P]
+        own_XSP = self.values[arm][..., known_P]
+        return interval_of(own_XSP, families, self.scale, less=other_XSP, tail=tail)
+
+    def differs(self, arm: int, *others: int) -> Claim:
+        """From each of the others, of which the first is the closest."""
+        gaps_P = self.values[arm][0].mean(axis=0) - self.values[others[0]][0].mean(axis=0)
+        return Claim(
+            np.where(_lacking(self.values), np.nan, gaps_P),
+            lambda tail: all(self.interval(arm, other, tail).excludes_zero for other in others),
+        )
+
+    def ranking(self) -> list[int]:
+        means = [own_XSP[0][:, ~_lacking(self.values)].mean() for own_XSP in self.values]
+        return sorted(range(len(means)), key=lambda arm: -means[arm])
+
+
 def comparison(arms: Sequence[Arm], asked: Sequence[str] = ()) -> dict[str, Any]:
     stored = (name for arm in arms for e in arm.evaluations for name in e.result["metrics"])
-    values: dict[str, list[Floats]] = {}
-    notes = []
+    columns: dict[str, Column] = {}
+    scales, families, notes, left_out = scales_of(arms), arms[0].families, [], {}
     if seen := len(arms[0].first.left_out):
         notes.append(f"{seen} problems are left out: a model trained on them or their family.")
     elif any(each.trained_on for arm in arms for each in arm.evaluations):
@@ -34,40 +67,66 @@ def comparison(arms: Sequence[Arm], asked: Sequence[str] = ()) -> dict[str, Any]
         if isinstance(found, str) and asked:
             raise UsageError(f"{metric} cannot be compared: {found}.", "Evaluate it on each alike.")
         if isinstance(found, str):
-            notes.append(f"{metric} is left out: {found}.")
+            left_out[metric] = found
         else:
-            values[metric] = found
+            is_share = _described(metric, arms[0]).get("is_share", False)
+            scale = scales.of_metric(metric, np.concatenate(found, axis=None), is_share=is_share)
+            columns[metric] = Column(found, families, scale)
             if lacking := _lacking(found).sum():
                 notes.append(f"{metric} leaves out {lacking} problems on which a run lacks it.")
-    if not values:
+    notes += by_reason(left_out, "left out")
+    if not columns:
         for each in (evaluation for arm in arms for evaluation in arm.evaluations):
             if reason := too_many_failed(each.result["counts"]):
                 raise UsageError(f"In {each.path}, {reason}.", "Fix the cause, and evaluate again.")
         raise UsageError("These evaluations share no metric.", "Give each the same --metric.")
-    first, rows = arms[0].first.result, [_row(arms, index, values) for index in range(len(arms))]
+    first, differences = arms[0].first.result, _differences(arms, columns)
+    rows = [
+        _row(arm, index, columns)
+        | {"differences": differences[index], "crossings": crossings(arms, index, scales)}
+        for index, arm in enumerate(arms)
+    ]
     return {
         "format": FORMAT,
         "task": first["task"]["name"],
         "data": first["data"],
         "problems": len(arms[0].first.problems),
-        "metrics": list(values),
+        "metrics": list(columns),
         "reference": arms[0].label,
         "runs": rows,
-        "leads": {m: _lead(arms, found) for m, found in values.items() if len(arms) > 1},
+        "leads": _leads(arms, columns) if len(arms) > 1 else {},
         "notes": [*_star_notes(arms, rows), *notes],
     }
 
 
-def _lead(arms: Sequence[Arm], values: Sequence[Floats]) -> dict[str, Any]:
-    """The highest arm's paired difference from the next, neither of which need be the first."""
-    known_P = ~_lacking(values)
-    known = [own_XSP[..., known_P] for own_XSP in values]
-    top, second, *_ = sorted(range(len(arms)), key=lambda index: -known[index][0].mean())
-    families = list(compress(arms[top].families, np.ravel(known_P)))
-    return asdict(interval_of(known[top], families, less=known[second])) | {
-        "ahead": arms[top].label,
-        "behind": arms[second].label,
-        "across_seeds": _is_across_seeds(arms[top], arms[second]),
+def _differences(arms: Sequence[Arm], columns: Mapping[str, Column]) -> list[dict[str, Any]]:
+    """Each arm's from the first. All the cells of the table share one chance of a false star."""
+    cells = [(arm, metric) for arm in range(1, len(arms)) for metric in columns]
+    starred = stars([columns[metric].differs(arm, 0) for arm, metric in cells], arms[0].families)
+    found: list[dict[str, Any]] = [{} for _ in arms]
+    for (arm, metric), star in zip(cells, starred, strict=True):
+        found[arm][metric] = asdict(columns[metric].interval(arm, 0)) | {"significant": star}
+    return found
+
+
+def _leads(arms: Sequence[Arm], columns: Mapping[str, Column]) -> dict[str, Any]:
+    """The highest arm's paired difference from the next, neither of which need be the first.
+
+    The winner is chosen after the fact, so it must stand out from every other arm. That is enough:
+    a false lead has to beat the arm that is truly the best, however many others there are.
+    """
+    ranked = {metric: column.ranking() for metric, column in columns.items()}
+    claims = [columns[metric].differs(*ranking) for metric, ranking in ranked.items()]
+    starred = dict(zip(columns, stars(claims, arms[0].families), strict=True))
+    return {
+        metric: asdict(columns[metric].interval(top, second))
+        | {
+            "significant": starred[metric],
+            "ahead": arms[top].label,
+            "behind": arms[second].label,
+            "across_seeds": _is_across_seeds(arms[top], arms[second]),
+        }
+        for metric, (top, second, *_) in ranked.items()
     }
 
 
@@ -84,7 +143,7 @@ def _star_notes(arms: Sequence[Arm], rows: Sequence[dict[str, Any]]) -> list[str
     labels = [
         arm.label
         for arm, row in zip(arms, rows, strict=True)
-        if any(map(excludes_zero, row["differences"].values()))
+        if any(gap["significant"] for gap in row["differences"].values())
         and not _is_across_seeds(arm, arms[0])
     ]
     note = (
@@ -120,8 +179,7 @@ def _comparable(metric: str, arms: Sequence[Arm]) -> list[Floats] | str:
     values = []
     for arm in arms:
         if (values_XSP := arm.extremes(partial(Evaluation.values, metric=metric))) is None:
-            has_failures = any(each.has_failures for each in arm.evaluations)
-            return f"{arm.label} has no value for it" + ", and has failed rollouts" * has_failures
+            return f"{arm.label} has no value for it{_why_none(metric, arm)}"
         values.append(values_XSP)
     results = [evaluation.result for arm in arms for evaluation in arm.evaluations]
     embedders = [result["metrics"].get(metric, {}).get("embedder") for result in results]
@@ -134,33 +192,37 @@ def _comparable(metric: str, arms: Sequence[Arm]) -> list[Floats] | str:
     return values
 
 
+def _why_none(metric: str, arm: Arm) -> str:
+    if any(each.has_failures for each in arm.evaluations):
+        return ", and has failed rollouts"
+    for each in arm.evaluations:
+        if why := each.result["metrics"].get(metric, {}).get("undefined"):
+            return f", since {why}"
+    is_unsolvable = metric.startswith("pass@") and "pass" not in arm.curves
+    return ", since nothing says what solves a problem" * is_unsolvable
+
+
 def _lacking(values: Sequence[Floats]) -> Bools:
     return np.isnan(np.concatenate([own_XSP[0] for own_XSP in values])).any(axis=0)
 
 
-def _row(arms: Sequence[Arm], index: int, values: dict[str, list[Floats]]) -> dict[str, Any]:
-    arm, metrics, differences = arms[index], {}, {}
-    for metric, found in values.items():
-        known_P = ~_lacking(found)
-        families = list(compress(arm.families, np.ravel(known_P)))
-        own_XSP, reference_XSP = found[index][..., known_P], found[0][..., known_P]
-        described = _described(metric, arm)
-        interval = interval_of(own_XSP, families, is_share=described.get("is_share", False))
-        metrics[metric] = asdict(interval) | {
-            "oracle": described.get("oracle", False),
+def _row(arm: Arm, index: int, columns: Mapping[str, Column]) -> dict[str, Any]:
+    metrics = {
+        metric: asdict(column.interval(index))
+        | {
+            "oracle": _described(metric, arm).get("oracle", False),
             "tokens": arm.mean(partial(Evaluation.tokens, metric=metric)),
         }
-        if index:
-            differences[metric] = asdict(interval_of(own_XSP, families, less=reference_XSP))
+        for metric, column in columns.items()
+    }
     counts = [evaluation.result["counts"] for evaluation in arm.evaluations]
+    statuses = dict.fromkeys(status for own in counts for status in own)
     return {
         "label": arm.label,
         "evaluations": [str(evaluation.path) for evaluation in arm.evaluations],
         "seeds": len(arm.by_seed),
-        "counts": {status: sum(own[status] for own in counts) for status in counts[0]},
+        "counts": {status: sum(own.get(status, 0) for own in counts) for status in statuses},
         "metrics": metrics,
-        "differences": differences,
-        "crossings": crossings(arms[0], arm) if index else [],
     }
 
 
@@ -179,15 +241,27 @@ def budgets(most: int, dense_up_to: int = EVERY_K_UP_TO) -> list[int]:
     return sorted(k for k in {*range(1, dense_up_to + 1), *spread} if k <= most)
 
 
-def crossings(reference: Arm, other: Arm) -> list[dict[str, Any]]:
-    """Each k at which the lead changes, and from which the new lead's interval leaves out 0."""
-    ks = budgets(min(reference.pool_size, other.pool_size))
+def crossings(arms: Sequence[Arm], index: int, scales: Scales) -> list[dict[str, Any]]:
+    """Each k at which an arm and the first change places, and from which the new lead is clear.
+
+    That allows for looking at every k of both curves, and at every arm.
+    """
+    reference, other = pair = arms[0], arms[index]
+    if not index or not (ks := budgets(min(reference.pool_size, other.pool_size))):
+        return []
+    names, families = min(reference.curves, other.curves, key=len), reference.families
+    curves = {name: [arm.curve(name, ks) for arm in pair] for name in names}
+    gaps = {name: (ours[0].mean(0) - its[0].mean(0)).T for name, (its, ours) in curves.items()}
+
+    @cache
+    def tail() -> float:
+        return shared_tail(np.concatenate(list(gaps.values())), families, TAIL / (len(arms) - 1))
+
     found = []
-    for name in CURVES if ks else ():
-        ours_XSPK, theirs_XSPK = other.curve(name, ks), reference.curve(name, ks)
-        gaps_K = ours_XSPK[0].mean(axis=(0, 1)) - theirs_XSPK[0].mean(axis=(0, 1))
+    for name, values in curves.items():
+        scale = scales.of_metric(name, np.concatenate(values, axis=None), is_share=name == "pass")
         lead, latest = 0, None
-        for index, (k, gap) in enumerate(zip(ks, gaps_K, strict=True)):
+        for at, (k, gap) in enumerate(zip(ks, gaps[name].mean(axis=1), strict=True)):
             if abs(gap) < LEVEL:
                 continue
             if lead and np.sign(gap) != lead:
@@ -197,11 +271,7 @@ def crossings(reference: Arm, other: Arm) -> list[dict[str, Any]]:
                 found.append(latest)
             lead = np.sign(gap)
             if latest and latest["clear_from"] is None:
-                ours_XSP, theirs_XSP = ours_XSPK[..., index], theirs_XSPK[..., index]
-                if excludes_zero(asdict(interval_of(ours_XSP, other.families, less=theirs_XSP))):
+                claim = Column([own[..., at] for own in values], families, scale).differs(1, 0)
+                if claim.holds(TAIL) and claim.holds(tail()):
                     latest["clear_from"] = k
     return found
-
-
-def excludes_zero(interval: dict[str, Any]) -> bool:
-    return interval["low"] is not None and (interval["low"] > LEVEL or interval["high"] < -LEVEL)

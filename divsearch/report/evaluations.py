@@ -1,7 +1,7 @@
 """Stored evaluations, read with no data folder, task or model."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +13,10 @@ from divsearch.config.identity import experiment_hash, first_release_hash
 from divsearch.config.metrics import INDEPENDENT
 from divsearch.core.arrays import Floats
 from divsearch.core.errors import UsageError
+from divsearch.core.rollout import Status
+from divsearch.data.splits import first_related
 from divsearch.evaluation.failures import too_many_failed
+from divsearch.evaluation.scales import Scored
 from divsearch.search.best import best_curve
 from divsearch.store.eval_folder import PROBLEMS, RESULT, SAMPLES, StoredResult
 from divsearch.store.folders import check_finished
@@ -68,10 +71,23 @@ class Evaluation:
     def trained_on(self) -> set[str]:
         """The ids of the problems that its model learned from, with the rest of their families."""
         seen = set((self.result["overlap"] or {}).get("ids", ()))
-        if not seen:
-            return seen
-        families = {line["family"] for line in self._all_problems if line["id"] in seen} - {None}
-        return seen | {line["id"] for line in self._all_problems if line["family"] in families}
+        touched = {self._family_of[name] for name in seen}
+        return {name for name, family in self._family_of.items() if family in touched}
+
+    @property
+    def families(self) -> list[int]:
+        return [self._family_of[problem["id"]] for problem in self.problems]
+
+    @cached_property
+    def _family_of(self) -> dict[str, int]:
+        """Equal prompts join too, since a folder may not name the copies among its problems."""
+        lines = self._all_problems
+        prompts: Sequence[Hashable] = [repr((line["prompt"], line["images"])) for line in lines]
+        # Such problems differ in what the prompt hides.
+        if "max_turns" in self.result["task"] or len(set(prompts)) == 1:
+            prompts = range(len(lines))
+        named = [(line["id"],) if line["family"] is None else line["family"] for line in lines]
+        return dict(zip((line["id"] for line in lines), first_related(named, prompts), strict=True))
 
     @cached_property
     def _all_problems(self) -> list[Row]:
@@ -140,6 +156,24 @@ class Evaluation:
             found["answers"] = self.result["answers"]
         return found
 
+    @property
+    def curves(self) -> list[str]:
+        """Those of `CURVES` that it has."""
+        return ["best"] if Status.SCORED in self.result["counts"] else list(CURVES)
+
+    @cached_property
+    def rewards(self) -> list[Scored]:
+        """NaN for a failed rollout."""
+        found, answers = [], self.result["answers"]
+        for problem, samples in zip(self.problems, self.samples().values(), strict=False):
+            weights = problem["weights"]
+            failed = [dict.fromkeys(weights, np.nan)] * answers
+            rows = [
+                [own[name] for name in weights] for s in samples for own in s["rewards"] or failed
+            ]
+            found.append((weights, np.array(rows, dtype=float).reshape(-1, len(weights))))
+        return found
+
     @cached_property
     def _pools(self) -> list[dict[str, Floats]]:
         samples = list(self.samples().values())
@@ -181,7 +215,7 @@ class Evaluation:
             key = "values_at_best" if self.failures_solve else "values"
             return np.array([problem[key][metric] for problem in self.problems], dtype=float)
         point = POINT.fullmatch(metric)
-        if point and int(point[2]) <= self.pool_size:
+        if point and point[1] in self.curves and int(point[2]) <= self.pool_size:
             return self.curve(point[1], [int(point[2])])[:, 0]
         return None
 

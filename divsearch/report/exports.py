@@ -9,8 +9,8 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from divsearch.report.comparison import LEVEL, excludes_zero
-from divsearch.report.tables import MOST_COLUMNS, figure, plain_table
+from divsearch.report.comparison import LEVEL
+from divsearch.report.tables import MOST_COLUMNS, figure, plain_table, trouble_in
 
 Comparison = Mapping[str, Any]
 
@@ -57,7 +57,7 @@ def wide_rows(comparison: Comparison) -> list[list[str]]:
     def cell(run: Mapping[str, Any], metric: str) -> str:
         own, gap = run["metrics"][metric], run["differences"].get(metric)
         margin = "" if own["low"] is None else f" ± {(own['high'] - own['low']) / 2:.3f}"
-        return figure(own["value"]) + margin + "*" * bool(gap and excludes_zero(gap))
+        return figure(own["value"]) + margin + "*" * bool(gap and gap["significant"])
 
     oracles = {m: " (oracle)" * any(run["metrics"][m]["oracle"] for run in runs) for m in metrics}
     body = [[run["label"], *(cell(run, metric) for metric in metrics)] for run in runs]
@@ -83,12 +83,12 @@ def finding(comparison: Comparison) -> str:
         text += f"{gap} above {lead['behind']}'s, which is {_certainty(lead)}"
     if runs[early["ahead"]]["metrics"][smallest]["value"] > leader[smallest]["value"] + LEVEL:
         text += f"; at {smallest}, {early['ahead']} leads"
-        text += ", within the noise" * (not excludes_zero(early))
+        text += ", within the noise" * (not early["significant"])
     return f"{text}."
 
 
 def _certainty(lead: dict[str, Any]) -> str:
-    if not excludes_zero(lead):
+    if not lead["significant"]:
         return "within the noise"
     if lead["across_seeds"]:
         return "clear across seeds"
@@ -108,7 +108,7 @@ def rows(comparison: Comparison) -> list[list[str]]:
                     run["label"] + " (oracle)" * (own["oracle"] and not all_oracles),
                     figure(own["value"]),
                     _span(own, ".3f"),
-                    f"{gap['value']:+.3f}{'*' if excludes_zero(gap) else ' '}" if gap else "",
+                    f"{gap['value']:+.3f}{'*' if gap['significant'] else ' '}" if gap else "",
                     _span(gap, "+.3f") if gap else "",
                     figure(own["tokens"], ",.0f"),
                 ]
@@ -125,11 +125,15 @@ def _span(interval: Mapping[str, Any], form: str) -> str:
 def notes(comparison: Comparison) -> list[str]:
     """Any on what a star means comes first, right under the table."""
     runs, found = comparison["runs"], [note for note in comparison["notes"] if note[0] == "*"]
-    if len(runs) > 1:
-        found.append(
-            f"Differences are from {comparison['reference']}, paired by problem. A star marks one "
-            "whose interval leaves out 0, with no allowance for the number of comparisons."
+    if count := (len(runs) - 1) * len(telling_metrics(comparison)):
+        meaning = (
+            f"Stars allow for all {count} comparisons, so that luck alone puts one in about 1 "
+            "table of 20. An interval may leave out 0 and still earn no star."
+            if count > 1
+            else "A star marks one whose interval leaves out 0."
         )
+        reference = comparison["reference"]
+        found.append(f"Differences are from {reference}, paired by problem. {meaning}")
     pooled = ", ".join(f"{run['label']} {run['seeds']}" for run in runs if run["seeds"] > 1)
     found.append(
         f"Intervals cover the problems, and the training seeds where there are several ({pooled})."
@@ -139,12 +143,9 @@ def notes(comparison: Comparison) -> list[str]:
     found += crossing_notes(comparison)
     counts = []
     for run in runs:
-        trouble = [
-            f"{n:,} {s}" for s, n in run["counts"].items() if n and s not in ("solved", "wrong")
-        ]
-        if trouble:
+        if trouble := trouble_in(run["counts"]):
             total = sum(run["counts"].values())
-            counts.append(f"Of {run['label']}'s {total:,} rollouts: {', '.join(trouble)}.")
+            counts.append(f"Of {run['label']}'s {total:,} rollouts: {trouble}.")
     found.append(" ".join(counts))
     for value in (0, 1):
         if silent := [m for m, own in silent_metrics(comparison).items() if own == value]:
@@ -240,12 +241,13 @@ def as_csv(comparison: Comparison) -> str:
     file = io.StringIO()
     writer = csv.writer(file, lineterminator="\n")
     gaps = ("difference", "difference_low", "difference_high")
-    writer.writerow(["run", "metric", *parts, *gaps, "tokens", "seeds", "oracle"])
+    writer.writerow(["run", "metric", *parts, *gaps, "tokens", "seeds", "oracle", "significant"])
     for run in comparison["runs"]:
         for metric, own in run["metrics"].items():
             gap = run["differences"].get(metric, {})
             figures = [*map(own.get, parts), *map(gap.get, parts), own["tokens"], run["seeds"]]
-            writer.writerow([plain(run["label"]), plain(metric), *figures, own["oracle"]])
+            marks = [own["oracle"], gap.get("significant")]
+            writer.writerow([plain(run["label"]), plain(metric), *figures, *marks])
     return file.getvalue()
 
 

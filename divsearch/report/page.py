@@ -163,6 +163,7 @@ def _render(
         unwatched=[label for label in runs if label not in watched],
         unfinished=_unfinished(runs),
         verdicts={a.label: d["summary"] for a in arms if (d := a.first.result["diagnosis"])},
+        has_solved=all("pass" in arm.curves for arm in arms),
         sections=sections,
         index=index,
         pages=[page | {"axes": widest_axes(page)} for page in pages],

@@ -13,7 +13,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from divsearch.core.arrays import Floats
-from divsearch.report.arms import Arm, interval_of
+from divsearch.evaluation.scales import Scales
+from divsearch.report.arms import Arm, interval_of, scales_of
 from divsearch.report.comparison import budgets
 from divsearch.report.evaluations import CURVES
 from divsearch.report.evolution import records_of
@@ -91,12 +92,13 @@ def _log_scale(axes: Axes) -> None:
 
 def search_curves(arms: Sequence[Arm]) -> Iterator[Plot]:
     """best@k and pass@k with their 95% bands, by answers and by tokens."""
-    drawn = {index: arm for index, arm in enumerate(arms) if arm.pool_size}
-    ks = {index: budgets(arm.pool_size, 16) for index, arm in drawn.items()}
-    costs = {i: arm.mean(lambda e: e.tokens_per_answer) for i, arm in drawn.items()}
-    units = {"answers": dict.fromkeys(drawn, 1.0), "tokens": {i: c for i, c in costs.items() if c}}
+    scales_seen = scales_of(arms)
     for name in CURVES:
-        bands = {index: _band(arm, name, ks[index]) for index, arm in drawn.items()}
+        drawn = {i: arm for i, arm in enumerate(arms) if arm.pool_size and name in arm.curves}
+        ks = {index: budgets(arm.pool_size, 16) for index, arm in drawn.items()}
+        costs = {i: c for i, arm in drawn.items() if (c := arm.mean(lambda e: e.tokens_per_answer))}
+        units = {"answers": dict.fromkeys(drawn, 1.0), "tokens": costs}
+        bands = {index: _band(arm, name, ks[index], scales_seen) for index, arm in drawn.items()}
         oracle = " (oracle)" * any(p["hidden"] for p in arms[0].first.problems)
         for unit, scales in units.items():
             if not scales:
@@ -122,12 +124,10 @@ def search_curves(arms: Sequence[Arm]) -> Iterator[Plot]:
             yield Plot(f"{name}-at-k-by-{unit}", "search", f"{name}@k by {unit}", figure)
 
 
-def _band(arm: Arm, name: str, ks: Sequence[int]) -> Floats:
+def _band(arm: Arm, name: str, ks: Sequence[int], scales: Scales) -> Floats:
     values_XSPK, families = arm.curve(name, ks), arm.families
-    intervals = (
-        interval_of(values_XSPK[..., at], families, is_share=name == "pass")
-        for at in range(len(ks))
-    )
+    scale = scales.of_metric(name, values_XSPK, is_share=name == "pass")
+    intervals = (interval_of(values_XSPK[..., at], families, scale) for at in range(len(ks)))
     return np.array([(each.value, each.low, each.high) for each in intervals], dtype=float).T
 
 
@@ -213,7 +213,7 @@ def evolution_curves(arms: Sequence[Arm]) -> Iterator[Plot]:
         figure, axes = new_axes(unit, f"{field}, of the best so far")
         lines = {}
         for index, arm in enumerate(arms):
-            for name, curves in _adaptive_curves(arm).items():
+            for name, curves in _adaptive_curves(arm).items() if rival in arm.curves else ():
                 values_K = np.mean([curve[field] for curve in curves], axis=0)
                 spent = np.array([curve["tokens"] for curve in curves], dtype=float).mean(axis=0)
                 along = spent if unit == "tokens" else np.arange(1, len(values_K) + 1)

@@ -12,8 +12,10 @@ from rich.table import Table
 from rich.text import Text
 
 from divsearch.config.metrics import EMBEDDING_DIVERSITY, INDEPENDENT, REWARD_DIVERSITY
+from divsearch.core.rollout import Status
 from divsearch.data.preprocess import Suite
 from divsearch.evaluation.suites import OVERALL
+from divsearch.runner.solved import JUDGED
 
 Result = Mapping[str, Any]
 MOST_COLUMNS, MOST_CATEGORIES = 4, 20
@@ -34,7 +36,24 @@ def figure(value: float | None, form: str = ".3f") -> str:
 
 
 def counts_line(result: Result) -> str:
-    return ", ".join(f"{count:,} {status}" for status, count in result["counts"].items())
+    counts = result["counts"]
+    shown = (status for status in counts if status not in JUDGED or Status.SCORED not in counts)
+    return ", ".join(f"{counts[status]:,} {status}" for status in shown)
+
+
+def trouble_in(counts: Mapping[str, int]) -> str:
+    """The rollouts that were not simply scored."""
+    plain = (*JUDGED, Status.SCORED)
+    return ", ".join(f"{n:,} {status}" for status, n in counts.items() if n and status not in plain)
+
+
+def by_reason(reasons: Mapping[str, str], state: str) -> list[str]:
+    """One note for all the metrics that share a reason."""
+    names = {why: [m for m in reasons if reasons[m] == why] for why in reasons.values()}
+    return [
+        f"{', '.join(own)} {'are' if own[1:] else 'is'} {state}: {why}."
+        for why, own in names.items()
+    ]
 
 
 def result_table(result: Result) -> Group:
@@ -67,9 +86,8 @@ def result_table(result: Result) -> Group:
         notes.insert(0, f"Rollouts, of {result['answers']} answer(s) each: {counts_line(result)}.")
     if embedder := metrics.get(EMBEDDING_DIVERSITY, {}).get("embedder"):
         notes.append(f"Embeddings are by {embedder.get('model') or embedder['name']}.")
-    notes += [
-        f"{name} is undefined: {m['undefined']}." for name, m in metrics.items() if "undefined" in m
-    ]
+    undefined = {name: m["undefined"] for name, m in metrics.items() if "undefined" in m}
+    notes += by_reason(undefined, "undefined")
     if official := [name for search, name in result["official"].items() if name != search]:
         notes.append(f"The benchmark's own figure is {', '.join(official)}.")
     if result["categories"] or result["graded_by"] != "rules":
@@ -160,8 +178,8 @@ def _cells(result: Result) -> list[str]:
 
 def _notes(result: Result) -> Iterator[str]:
     counts = result["counts"]
-    if trouble := [f"{n:,} {s}" for s, n in counts.items() if n and s not in ("solved", "wrong")]:
-        yield f"of {sum(counts.values()):,} rollouts, {', '.join(trouble)}."
+    if trouble := trouble_in(counts):
+        yield f"of {sum(counts.values()):,} rollouts, {trouble}."
     if rest := (result["overlap"] or {}).get("without"):
         names = result["official"].values()
         scores = _shares({name: rest["metrics"].get(name, {}).get("value") for name in names})

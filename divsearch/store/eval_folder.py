@@ -131,7 +131,7 @@ def write_evaluation(
     samples: Lines,
     problems: Lines,
     searches: Mapping[str, Lines],
-    unsolved: Iterable[str],
+    unsolved: Iterable[str] | None,
     predictions: Mapping[str, Sequence[Mapping[str, Any]]],
 ) -> None:
     files = {SAMPLES: samples, PROBLEMS: problems}
@@ -142,9 +142,9 @@ def write_evaluation(
             (temporary / name).parent.mkdir(exist_ok=True)
             with (temporary / name).open("w", encoding="utf-8") as file:
                 file.writelines(json.dumps(line, allow_nan=False) + "\n" for line in lines)
-        (temporary / UNSOLVED).write_text(
-            "".join(f"{name}\n" for name in unsolved), encoding="utf-8"
-        )
+        if unsolved is not None:
+            text = "".join(f"{name}\n" for name in unsolved)
+            (temporary / UNSOLVED).write_text(text, encoding="utf-8")
         for name, rows in predictions.items():
             write_predictions(temporary / f"{name}.xlsx", rows)
         (temporary / RESULT).write_text(result_text(result), encoding="utf-8")

@@ -40,7 +40,7 @@ def test_stored_completions_give_the_figures_worked_out_by_hand(score):
     )
     assert (result["format"], result["problems"], result["ceiling"]) == (1, 2, 0.75)
     assert result["counts"] == {"solved": 3, "wrong": 1, "unparsed": 1, "truncated": 0, "failed": 0}
-    assert result["metrics"]["pass@1"]["method"] == "clopper-pearson"
+    assert result["metrics"]["pass@1"]["low"] is None  # Copies are one observation.
     assert result["baseline"]["best@2"] > result["baseline"]["best@1"] > 0
     assert json.loads(Path(result["path"], "result.json").read_text()) == result
     lines = json_lines(Path(result["path"], "samples.jsonl"))

@@ -158,7 +158,7 @@ def test_a_star_between_single_seeds_says_that_it_is_not_between_methods(answere
 def test_a_star_over_the_untrained_model_is_across_seeds_if_the_run_has_several(
     train, letters, tiny_llama, monkeypatch
 ):
-    monkeypatch.setattr("divsearch.report.comparison.excludes_zero", lambda _: True)
+    monkeypatch.setattr("divsearch.search.intervals.Interval.excludes_zero", True)
     for seed in (0, 1):
         train(f"s{seed}", seed=seed)
     options = {"sampling.max_tokens": 8}

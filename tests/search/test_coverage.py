@@ -5,7 +5,7 @@ import pytest
 from scipy import integrate, stats
 
 from divsearch.search.best import best_curve
-from divsearch.search.intervals import mean_interval, pooled_interval
+from divsearch.search.intervals import SHARE, mean_interval, pooled_interval
 from tests.support.fixtures import slow
 
 TRIALS, PROBLEMS = 2000, 100
@@ -25,16 +25,16 @@ TRUTH, WEAKER = true_pass_at_4(), true_pass_at_4(0.8)
 
 
 def binary(rng):
-    return mean_interval((rng.random(PROBLEMS) < 0.3) * 1.0, ALONE, is_share=True), 0.3
+    return mean_interval((rng.random(PROBLEMS) < 0.3) * 1.0, ALONE, SHARE), 0.3
 
 
 def pass_at_k(rng):
-    return mean_interval(pass_at_4(rng.beta(1, 2, PROBLEMS), rng), ALONE, is_share=True), TRUTH
+    return mean_interval(pass_at_4(rng.beta(1, 2, PROBLEMS), rng), ALONE, SHARE), TRUTH
 
 
 def in_families(rng):
     values_P = pass_at_4(rng.beta(1, 2, 40)[FAMILIES], rng)
-    return mean_interval(values_P, FAMILIES.tolist(), is_share=True), TRUTH
+    return mean_interval(values_P, FAMILIES.tolist(), SHARE), TRUTH
 
 
 def paired(rng, families=None):
@@ -90,7 +90,7 @@ def test_yes_or_no_outcomes_cover_at_every_accuracy():
     accuracies_A = np.linspace(0.02, 0.98, 193)[:, None]
     for problems in (30, 31, 50, 100):
         solved = np.arange(problems + 1)
-        found = [mean_interval((solved[1:] <= n) * 1.0, solved[1:], is_share=False) for n in solved]
+        found = [mean_interval((solved[1:] <= n) * 1.0, solved[1:]) for n in solved]
         low, high = np.array([(each.low, each.high) for each in found]).T
         chances = stats.binom.pmf(solved, problems, accuracies_A)
         assert (chances * ((low <= accuracies_A) & (accuracies_A <= high))).sum(axis=1).min() > 0.95
@@ -134,8 +134,6 @@ def test_rare_outcomes_are_covered(samples, difficulty, problems, trials):
 
 def test_ignoring_families_would_not_cover():
     def careless(rng):
-        return mean_interval(
-            pass_at_4(rng.beta(1, 2, 40)[FAMILIES], rng), ALONE, is_share=True
-        ), TRUTH
+        return mean_interval(pass_at_4(rng.beta(1, 2, 40)[FAMILIES], rng), ALONE, SHARE), TRUTH
 
     assert coverage(careless) < 0.9
