@@ -194,7 +194,10 @@ def test_a_missing_component_is_an_error_that_names_the_function():
 def test_a_function_that_raises_is_a_failure_and_never_a_zero():
     with_reward("def score(answer, row): return 1 / (len(answer) - 1)")
     samples = scored((0, "x"), *[(0, "xyz")] * 100, k=1)
-    assert [(s["status"], s["scores"]) for s in samples[:2]] == [("failed", None), ("wrong", [0.5])]
+    assert [(s["status"], s["scores"]) for s in samples[:2]] == [
+        ("failed", None),
+        ("scored", [0.5]),
+    ]
 
 
 def test_grading_joins_the_functions_components_when_asked_for():

@@ -75,7 +75,7 @@ def test_two_that_give_one_component_are_refused(second, cause):
 
 def test_solved_at_is_a_bar_on_the_weighted_mean():
     divsearch.preprocess("qa", source="rows.jsonl", reward="r.py:parts")
-    assert scored("HI")["solved"] == [False]
+    assert scored("HI")["solved"] is None
     assert scored("HI", **{"task.solved_at": 0.75})["solved"] == [True]
     assert scored("HI", **{"task.solved_at": 0.75, "task.weights": [1, 3]})["solved"] == [False]
 

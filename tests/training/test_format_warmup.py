@@ -119,6 +119,6 @@ def test_mupos_bonus_reaches_rewards_that_conflict(unformatted):
         return train(unformatted, options, method="mupo", steps=1)["metrics"]
 
     by_median, unreachable = metrics(), metrics(**{"task.solved_at": 0.99})
-    assert by_median["solved"] == 0 < by_median["method/bonus"]
+    assert by_median["solved"] is None and by_median["method/bonus"] > 0
     assert unreachable["method/bonus"] == 0
     assert 0 < metrics(**{"task.solved_at": 0.58})["solved"] < 1

@@ -17,7 +17,8 @@ def data():
     for split in ("train", "validation", "test"):
         questions = [*(f"{split} {n}?" for n in range(4)), "x" * 5000, "y" * (CONTEXT - 90)]
         write_json_lines(f"source/{split}.jsonl", ({"question": text} for text in questions))
-    return divsearch.preprocess("qa", source="source", reward="reward.py:score")["path"]
+    flags = {"reward": "reward.py:score", "options": {"task.solved_at": 1}}
+    return divsearch.preprocess("qa", source="source", **flags)["path"]
 
 
 def test_training_leaves_them_out_and_counts_them(data, tiny_llama, capsys):
