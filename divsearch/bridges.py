@@ -15,7 +15,7 @@ from divsearch.core.problem import Problem, Prompting, Split
 from divsearch.core.rollout import Rollout
 from divsearch.data.folder import DataFolder
 from divsearch.estimators.base import ZScored
-from divsearch.registry.plugin_files import gather_plugin_files, stored_plugin_files
+from divsearch.registry.plugin_files import gather_plugin_files
 from divsearch.registry.registry import Registry
 from divsearch.registry.settings import as_tree, check_keys, section
 from divsearch.runner.collect import Question
@@ -47,8 +47,7 @@ class Bridge:
         check_keys(
             settings, {name: section(settings, name) for name in ("task", "method", "judge")}
         )
-        copies = stored_plugin_files(self._data.path)
-        registry = Registry(gather_plugin_files(plugins, copies, trust_code=trust_code))
+        registry = Registry(gather_plugin_files(plugins, [self._data.path], trust_code=trust_code))
         estimator = registry.build(
             Estimator, section(settings, "method") | {"name": method}, "method"
         )

@@ -6,7 +6,7 @@ import re
 import ssl
 import threading
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -27,6 +27,9 @@ Body = Mapping[str, Any]
 ReplyT = TypeVar("ReplyT", bound=BaseModel)
 
 MODELS_SHOWN = 8
+PROCESS_START = re.compile(r"^process_start_time_seconds (\d+\.?\d*(?:e\+?\d+)?)$", re.MULTILINE)
+EARLIEST_LOAD = 1.75e9
+"""Gateways give every model a fixed date, from before there was any run of ours to serve."""
 
 LOOPBACK = re.compile(r"http://(?:localhost|127\.0\.0\.1|\[::1\])(?:[:/]|$)")
 
@@ -64,14 +67,14 @@ class Session:
         """The package retries connections and statuses. An unusable reply is retried here."""
         for _ in range(1 + self.options.retries):
             try:
-                return schema.model_validate(json.loads(await self._fetch(path, body, is_check)))
+                return schema.model_validate(json.loads(await self.fetch(path, body, is_check)))
             except openai.APIError as error:
                 return Failure.of(error, self.key)
             except (ValueError, RecursionError) as error:
                 unusable = Failure.of(error, self.key)
         return unusable
 
-    async def _fetch(self, path: str, body: Body | None, is_check: bool) -> str:
+    async def fetch(self, path: str, body: Body | None, is_check: bool) -> str:
         options = self.options
         seconds = min(options.timeout, options.check_timeout) if is_check else options.timeout
         settings: openai.RequestOptions = {
@@ -134,6 +137,7 @@ def _loopback_client() -> Any:
 class _Model(BaseModel):
     id: str
     root: Any = None
+    created: Any = None
 
 
 class _Models(BaseModel):
@@ -153,6 +157,33 @@ class Endpoint:
         if isinstance(listing, Failure):
             raise listing.as_error(self.options)
         return {m.id: m.root if isinstance(m.root, str) else None for m in listing.data}
+
+    def loaded_at(self, name: str) -> float | None:
+        """When vLLM's process began, or else the model's `created`.
+
+        vLLM and llama.cpp give the time of the request as that, which shows when they are asked
+        again a second later.
+        """
+
+        async def created(session: Session) -> Any:
+            listing = await session.send("models", None, _Models, is_check=True)
+            models = [] if isinstance(listing, Failure) else listing.data
+            return next((model.created for model in models if model.id == name), None)
+
+        async def ask(session: Session) -> float | None:
+            with suppress(openai.APIError):
+                page = await session.fetch(
+                    str(session.client.base_url.join("../metrics")), None, True
+                )
+                if found := PROCESS_START.search(page):
+                    return float(found[1])
+            first = await created(session)
+            if not isinstance(first, int | float) or first < EARLIEST_LOAD:
+                return None
+            await asyncio.sleep(1.05)
+            return first if await created(session) == first else None
+
+        return self._run(ask)
 
     def pick_model(self) -> str:
         """`options.model`, else the only one that is served."""

@@ -71,16 +71,17 @@ def resolve_train(
     loss: str,
     estimator: Estimator,
     problems: int,
+    batches: int,
     size: Callable[[], int],
     cluster: ClusterOptions | None = None,
 ) -> ResolvedTrainOptions:
-    """`size` counts the model's weights."""
+    """An epoch has `problems` in `batches`. `size` counts the model's weights."""
     group_size = options.group_size or estimator.default_group_size
     estimator.check(group_size)
     batch_size = min(options.batch_size, problems)
     if batch_size < options.batch_size:
         say(f"The train split has only {problems} problems, so each step takes them all.")
-    epoch = problems // batch_size * options.steps_per_batch
+    epoch = batches * options.steps_per_batch
     defaults = {
         "steps": (options.epochs or math.ceil(FEWEST_DEFAULT_STEPS / epoch)) * epoch,
         "group_size": group_size,

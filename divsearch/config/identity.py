@@ -4,28 +4,33 @@ They are those that differ from the defaults, so a new option changes no run's i
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable
 from typing import Any
 
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from divsearch.config.tree import LOCAL, PLUGINS, SCHEMAS
+from divsearch.config.tree import LOCAL, PLUGINS, SCHEMAS, Config
 from divsearch.core.endpoint_options import JudgeOptions
+from divsearch.core.pins import changes
 from divsearch.core.plugin import default_plugin, listed_kind
 from divsearch.core.seeds import content_hash
 from divsearch.core.task import Task
+from divsearch.registry.plugin_files import PluginFile, code_pins
 from divsearch.registry.registry import Registry
 from divsearch.registry.settings import Tree, flatten
 from divsearch.store.folders import home
+from divsearch.store.model_pins import MEANINGS, named_models
 from divsearch.store.run_folder import RunConfig, RunFolder
 
 LENGTH = "train.steps"
 SEEDS = {"seed", "warmup.seed"}
 # These fit a run to a machine or keep watch on it, and leave the experiment as it is.
 INCIDENTAL = (
+    "by_sweep",
     "cluster",
     "data.held_out_by_id",
+    "data.name",
     "data.path",
     "data.too_long",
     "engine.batch_tokens",
@@ -34,7 +39,10 @@ INCIDENTAL = (
     "engine.share_prompt",
     "engine.threads",
     "eval.",
+    "folder",
     "format",
+    "had_a_model",
+    "old_defaults",
     "train.gpu_memory",
     "train.gradient_checkpointing",
     "label",
@@ -46,6 +54,7 @@ INCIDENTAL = (
     "train.save_",
     "train.trackers",
     "train.validate_",
+    "validated_after",
     "versions.",
 )
 # Of veRL's settings, only these are known to leave the experiment alone.
@@ -72,49 +81,76 @@ def default_folder(run: RunConfig) -> RunFolder:
 
 def experiment_hash(run: RunConfig) -> str:
     """Equal for runs that differ only in their seeds."""
-    return _hash_without(identity(run), SEEDS)
-
-
-def first_release_hash(run: RunConfig) -> str:
-    """What an evaluation of 0.1.0 recorded, from every setting that the run then had."""
-    later = {"train.run_on_penalty", "mixed_with"}
-    return _hash_without(_essential(flatten(run.model_dump())), SEEDS | later)
+    return content_hash({k: v for k, v in identity(run).items() if k not in SEEDS})[:16]
 
 
 def differences(stored: RunConfig, asked: RunConfig) -> dict[str, tuple[Any, Any]]:
-    """(stored, asked) for each setting that differs. One that a run lacks stood at its default."""
+    """(stored, asked) for each setting or input that differs.
+
+    A setting that a run lacks stood at its default. A file that was not there when the run began
+    may be what its reward has written since.
+    """
     old, new = (_defaults(run) | _leaves(run.model_dump()) for run in (stored, asked))
-    return {key: (old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)}
+    passed = "model" if stored.model_pins and asked.model_pins else "model_pins"
+    return {
+        key: pair
+        for key, pair in changes(old, new).items()
+        if key.partition(".")[0] not in (passed, "reads")
+        or (key.startswith("reads.") and key in old)
+    }
+
+
+def in_words(key: str, old: Any, new: Any, run: RunConfig) -> str:
+    """One of the `differences`, to follow "it began with"."""
+    kind, _, name = re.sub(r"^mixed_with\.\d+\.", "", key).partition(".")
+    if kind == "model_pins":
+        return f"other {MEANINGS[name]} in {run.model}"
+    if kind in ("plugins", "reads"):
+        return f"another version of {name}" if old and new else f"{'no ' * (not old)}{name}"
+    if kind == "data":
+        source = run.sources[int(key.split(".")[1]) + 1 if key.startswith("mixed") and old else 0]
+        return f"other problems in {source.data.path} ({key} {old!r}, not {new!r})"
+    return f"{key} {old!r}, not {new!r}"
 
 
 def identity(run: RunConfig) -> dict[str, Any]:
-    """By dotted key, the settings that are off their defaults and that shape the experiment."""
-    defaults = _defaults(run)
-    return {k: v for k, v in _leaves(run.model_dump()).items() if v != defaults.get(k)}
+    """By dotted key, the inputs' pins, and the settings that are off their defaults and that shape
+    the experiment."""
+    defaults, leaves = _defaults(run), _leaves(run.model_dump())
+    defaults["model"] = run.model if run.model_pins else None
+    return {key: value for key, value in leaves.items() if value != defaults.get(key)}
 
 
-def _hash_without(settings: Mapping[str, Any], keys: set[str]) -> str:
-    return content_hash({key: settings[key] for key in settings.keys() - keys})[:16]
+def evaluation_hash(config: Config, problems_hash: str) -> str:
+    """Of all that an evaluation's figures follow from, but for its model."""
+    own = {name: getattr(config, name) for name in ("task", "method", "embedder", "engine")}
+    tree = {name: plugin and plugin.spec() for name, plugin in own.items()}
+    tree |= {"flags": config.eval.model_dump(), "sampling": config.sampling.model_dump()}
+    tree |= {"search": config.search, "judge": config.judge and config.judge.model_dump()}
+    inputs = [
+        problems_hash,
+        code_pins(config.registry.files),
+        input_pins(config.registry.files, tree),
+    ]
+    return content_hash([_leaves(to_jsonable_python(tree)), *inputs])[:8]
+
+
+def input_pins(files: Iterable[PluginFile], plugins: Tree) -> dict[str, str]:
+    """Of what the user's files import and read, and of the models that these plugins name."""
+    return {name: own for file in files for name, own in file.reads().items()} | named_models(
+        plugins
+    )
 
 
 def _leaves(tree: Tree) -> dict[str, Any]:
-    """By dotted key. Those of a list of plugins are numbered."""
-    leaves: dict[str, Any] = {}
-    for key, value in flatten(tree).items():
-        if isinstance(value, list) and value and all(isinstance(each, dict) for each in value):
-            leaves |= _leaves({key: dict(enumerate(value))})
-        else:
-            leaves[key] = value
-    return _essential(leaves)
+    """By dotted key, without the incidental ones."""
 
-
-def _essential(settings: Mapping[str, Any]) -> dict[str, Any]:
     def is_incidental(key: str) -> bool:
         if key.startswith("verl."):
             return any(part in key for part in INCIDENTAL_IN_VERL)
         return re.sub(r"^mixed_with\.\d+\.", "", key).startswith(INCIDENTAL)
 
-    return {key: value for key, value in settings.items() if not is_incidental(key)}
+    return {k: v for k, v in flatten(tree, lists=True).items() if not is_incidental(k)}
 
 
 def _defaults(run: RunConfig) -> dict[str, Any]:

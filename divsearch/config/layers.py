@@ -1,6 +1,7 @@
-"""How each command lays its settings one over another: defaults, recipe, flags, then `--set`."""
+"""The resolver: the one order in which every command lays its settings one over another."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 from divsearch.config.judge import settle_judge
@@ -11,8 +12,8 @@ from divsearch.config.metrics import (
     strategy_classes,
 )
 from divsearch.config.options import EvalOptions
-from divsearch.config.recipe import SECTIONS, Recipe, layer_settings
-from divsearch.config.tree import LOCAL, Arguments, Config, MakeTask, check_sections
+from divsearch.config.recipe import EVAL_SECTIONS, SECTIONS, Recipe, layer_settings
+from divsearch.config.tree import LOCAL, Arguments, Config, MakeTask, Spec, check_sections
 from divsearch.core.console import warn
 from divsearch.core.embedder import DEFAULT_EMBEDDER, Embedder
 from divsearch.core.engine import Engine
@@ -21,14 +22,31 @@ from divsearch.core.estimator import Estimator
 from divsearch.core.sampling import Sampling
 from divsearch.core.task import Task
 from divsearch.registry.registry import Registry
-from divsearch.registry.settings import Tree, build_options, merge, section
+from divsearch.registry.settings import Tree, build_options, flatten, merge, section
 from divsearch.store.model_folder import STARTER, is_starter
 from divsearch.store.run_folder import RunConfig
 
 WARMUP_SECTIONS = ("task", "sampling", "engine", "warmup")
-SHARED_WITH_TRAINING = (*WARMUP_SECTIONS, "judge")
-RECIPE_EVAL_SECTIONS = ("sampling", "engine", "search", "judge")
+EVALUATION_SECTIONS = (*WARMUP_SECTIONS, "eval", "search", "judge")
 WITHOUT_A_DOWNLOAD = "ngram"
+
+
+def asked_settings(
+    arguments: Arguments, sections: Collection[str], method: str | None = None
+) -> Tree:
+    """The recipe, under the flags, under `--set`. They all lie over a command's defaults.
+
+    Within the recipe, and within `--set`, `methods.NAME` lies over the shared sections, and in an
+    evaluation `eval` lies over both. A recipe's other `sections` are for other commands.
+    """
+    recipe, options = arguments.recipe, Recipe(arguments.options)
+    below, above = [_only(recipe.training(method), *sections)], [options.training(method)]
+    if "eval" in sections:
+        if arguments.engine != LOCAL:  # Those are the trainer's.
+            below[0].pop("engine", None)
+        below.append(recipe.evaluation())
+        above.append(options.evaluation())
+    return layer_settings(*below, arguments.flags, *above)
 
 
 def training_config(
@@ -42,11 +60,11 @@ def training_config(
     model: str,
 ) -> Config:
     """On resume, the run's own settings stand in for the defaults."""
-    asked = layer_settings(arguments.recipe.training(method), arguments.flags, arguments.options)
+    asked, keys = asked_settings(arguments, SECTIONS, method), _set_keys(arguments, method)
     gpus = section(asked, "cluster").get("gpus")
-    if gpus is not None and "device" not in section(arguments.options, "engine"):
+    if gpus is not None and "engine.device" not in keys:
         asked = merge(asked, {"engine": {"device": "cpu" if str(gpus) == "0" else "cuda"}})
-    defaults = Recipe.load(STARTER).training(method) if is_starter(model) else {}
+    defaults = _starter_defaults(model, method, SECTIONS)
     if run:
         defaults = {name: getattr(run, name) or {} for name in SECTIONS if name != "judge"}
         # A cluster's address does not outlive its allocation.
@@ -67,20 +85,21 @@ def training_config(
 
     tree = layer_settings(defaults, asked | {"embedder": embedder}, {"method": {"name": method}})
     tree["engine"] = _engine_section(tree, LOCAL)
-    check_sections(tree, SECTIONS, registry, task)
+    check_sections(tree | _only(arguments.options, "eval"), SECTIONS, registry, task)
     tree["judge"] = settle_judge(run.task if run else {}, asked, check=not arguments.dry_run)
-    tree["task"] = section(tree, "task") | {"judge": tree["judge"]}
-    return Config.of(tree, registry, make_task)
+    tree["task"] = make_task(section(tree, "task") | {"judge": tree["judge"]})
+    return _typed(arguments, registry, tree, asked, method)
 
 
 def warmup_config(
     arguments: Arguments, registry: Registry, make_task: MakeTask, *, task: str, model: str
 ) -> Config:
-    starter = _only(Recipe.load(STARTER).fields, "warmup") if is_starter(model) else {}
-    tree = merge(starter, _only(arguments.recipe.training(""), *WARMUP_SECTIONS), arguments.options)
+    asked = asked_settings(arguments, WARMUP_SECTIONS)
+    tree = merge(_starter_defaults(model, None, ["warmup"]), asked)
     tree["engine"] = _engine_section(tree, LOCAL)
-    check_sections(tree, WARMUP_SECTIONS, registry, task)
-    return Config.of(tree, registry, make_task)
+    check_sections(tree | _only(arguments.options, "eval"), WARMUP_SECTIONS, registry, task)
+    tree["task"] = make_task(section(tree, "task"))
+    return _typed(arguments, registry, tree, asked, None)
 
 
 def evaluation_config(
@@ -93,49 +112,47 @@ def evaluation_config(
     model: str | None,
 ) -> Config:
     """What the run trained with stands in for the defaults. Stored completions have no `model`."""
-    kind, recipe = registry.find(Task, task), arguments.recipe
-    of_run, of_recipe = _as_layer(run.eval if run else {}), _as_layer(recipe.evaluation())
-    asked = merge(arguments.flags, arguments.options)
-    flags = section(merge(of_run, of_recipe, asked), "eval")
-    options = build_options(EvalOptions, flags, "eval")
+    kind, trained = registry.find(Task, task), run.method["name"] if run else None
+    name = trained or section(arguments.options, "method").get("name")
+    asked = asked_settings(arguments, (*EVALUATION_SECTIONS, "embedder"), name)
+    typed_in = asked_settings(replace(arguments, recipe=Recipe()), EVALUATION_SECTIONS, name)
+    of_run = Recipe({"eval": run.eval if run else {}}).evaluation()
+    options = build_options(EvalOptions, section(merge(of_run, asked), "eval"), "eval")
+    inherited = merge(_inherited(run, kind, model, options.answers), of_run)
+    # A run's folder must not be able to choose a server, or the key that it is sent.
+    own_engine: Tree = {} if arguments.engine == LOCAL else {"engine": {}}
+    tree = _for_engine(merge(inherited | own_engine, asked), arguments.engine, registry)
+    tree["engine"] = _engine_section(merge(tree, _only(typed_in, "engine")), arguments.engine)
+    if "metrics" in section(typed_in, "eval"):  # A recipe's search options are for its own metrics.
+        keys = (key for s in strategy_classes(options.metrics, registry) for key in s.model_fields)
+        tree["search"] = _only(section(tree, "search"), *keys, *section(typed_in, "search"))
 
-    inherited = _inherited(run, kind, model, options.answers)
-    shared = _only(recipe.training(run.method["name"] if run else ""), *SHARED_WITH_TRAINING)
-    # These engine settings are the trainer's, or come from a run's folder, which must not be able
-    # to choose a server or the key that it is sent.
-    below = _for_engine(merge(inherited, of_run, shared), LOCAL, registry)
-    if arguments.engine != LOCAL:
-        below.pop("engine")
-    below = merge(below, _for_engine(of_recipe, arguments.engine, registry))
-    if "metrics" in section(asked, "eval"):  # A recipe's search options are for its own metrics.
-        strategies = strategy_classes(options.metrics, registry)
-        search = section(below, "search")
-        below["search"] = _only(search, *(key for s in strategies for key in s.model_fields))
-
-    tree = merge(below, asked)
-    tree["engine"] = _engine_section(tree, arguments.engine)
     # These two are checked as they are chosen.
-    method, embedder = section(tree, "method"), _named(tree, "embedder")
     unchecked = ["embedder", *["method"] * (model is not None)]
-    sections = ("eval", "search", *SHARED_WITH_TRAINING, *unchecked)
+    sections = (*EVALUATION_SECTIONS, *unchecked)
     check_sections(tree | dict.fromkeys(unchecked), sections, registry, task)
-    tree["method"] = _asking_method(run, recipe, method, registry)
-    tree["embedder"] = _measuring_embedder(embedder, options, model)
+    tree["method"] = _asking_method(run, arguments.recipe, section(tree, "method"), registry)
+    tree["embedder"] = _measuring_embedder(_named(tree, "embedder"), options, model)
+    if "embedder" in typed_in and not (tree["embedder"] or arguments.also_trains):
+        raise UsageError(
+            "embedder.* is set, and no metric embeds anything.",
+            f"Add --metric {EMBEDDING_DIVERSITY}, or leave it out.",
+        )
 
     stored = merge(section(inherited, "task"), of_run)
-    judge = tree["judge"] = settle_judge(stored, merge(shared, of_recipe, asked), check=True)
+    judge = tree["judge"] = settle_judge(stored, asked, check=True)
     # A judge with no rubric is there to verify, and leaves the task's own rewards alone.
     is_verifier = section(tree, "search").get("verifier") == "judge"
     only_verifies = is_verifier and not (kind.calls_judge or kind.consults_judge)
     scorer = None if judge and only_verifies and not judge["rubric"] else judge
-    tree["task"] = section(tree, "task") | {"judge": scorer}
-    return Config.of(tree, registry, make_task)
+    tree["task"] = make_task(section(tree, "task") | {"judge": scorer})
+    return _typed(arguments, registry, tree, asked, name)
 
 
 def check_recipe_evaluation(evaluation: Tree, registry: Registry, task: str) -> None:
     """So that a mistake in it shows before training, not after."""
-    tree = _as_layer(evaluation)
-    check_sections(tree, ("eval", *RECIPE_EVAL_SECTIONS), registry, task)
+    tree = Recipe({"eval": evaluation}).evaluation()
+    check_sections(tree | {"embedder": None}, ("eval", *EVAL_SECTIONS), registry, task)
     build_options(Sampling, section(tree, "sampling"), "sampling")
     for name in registry.names(Engine):
         kind, values = registry.find(Engine, name), _for_engine(tree, name, registry)["engine"]
@@ -164,14 +181,36 @@ def choose_engine(name: str | None, options: Tree, registry: Registry) -> str:
 
 def named_engine(arguments: Arguments, registry: Registry) -> Engine:
     """As the command alone sets it, with nothing from a run."""
-    of_recipe = _for_engine(_as_layer(arguments.recipe.evaluation()), arguments.engine, registry)
-    spec = _engine_section(merge(of_recipe, arguments.options), arguments.engine)
+    asked = _for_engine(asked_settings(arguments, EVALUATION_SECTIONS), arguments.engine, registry)
+    spec = _engine_section(merge(asked, _only(arguments.options, "engine")), arguments.engine)
     if arguments.engine == "openai" and not spec.get("base_url"):
         raise UsageError(
             "--engine openai has no default server.",
             "Name one, as in --base-url http://localhost:8000/v1.",
         )
     return registry.build(Engine, spec, "engine")
+
+
+def _typed(
+    arguments: Arguments, registry: Registry, tree: Tree, asked: Tree, method: str | None
+) -> Config:
+    return Spec(
+        tree=tree,
+        files=registry.files,
+        trust_code=arguments.trust_code,
+        asked=asked,
+        set_keys=_set_keys(arguments, method),
+    ).typed(registry)
+
+
+def _set_keys(arguments: Arguments, method: str | None) -> set[str]:
+    options = Recipe(arguments.options)
+    return set(flatten(merge(arguments.flags, options.training(method), options.evaluation())))
+
+
+def _starter_defaults(model: str | None, method: str | None, sections: Collection[str]) -> Tree:
+    is_small = is_starter(model or "")
+    return _only(Recipe.load(STARTER).training(method), *sections) if is_small else {}
 
 
 def _only(tree: Mapping[str, Any], *keys: str) -> Tree:
@@ -192,12 +231,6 @@ def _engine_section(tree: Tree, name: str) -> Tree:
     return section(tree, "engine") | {"name": name}
 
 
-def _as_layer(evaluation: Tree) -> Tree:
-    """A recipe's `eval` section holds the command's flags beside some sections."""
-    flags = {key: value for key, value in evaluation.items() if key not in RECIPE_EVAL_SECTIONS}
-    return {"eval": flags, **_only(evaluation, *RECIPE_EVAL_SECTIONS)}
-
-
 def _for_engine(tree: Tree, name: str, registry: Registry) -> Tree:
     """Without the keys that only other engines take, so that one recipe can serve them all."""
     every = {key for n in registry.names(Engine) for key in registry.find(Engine, n).model_fields}
@@ -209,7 +242,7 @@ def _for_engine(tree: Tree, name: str, registry: Registry) -> Tree:
 def _inherited(
     run: RunConfig | None, task: type[Task], model: str | None, answers: int | None
 ) -> Tree:
-    tree = _only(Recipe.load(STARTER).fields, "warmup", "engine") if is_starter(model or "") else {}
+    tree = _starter_defaults(model, None, ["warmup", "engine"])
     if run:
         tree["sampling"] = dict(run.sampling)
         if answers not in (None, run.answers):  # Its limit was for another format.
@@ -258,11 +291,6 @@ def _measuring_embedder(asked: Tree, options: EvalOptions, model: str | None) ->
     """`diagnose` alone, and the starter, download nothing unless asked to."""
     diagnostics = named_diagnostics(options.metrics)
     if not {EMBEDDING_DIVERSITY, DIAGNOSE} & set(diagnostics):
-        if asked:
-            raise UsageError(
-                "embedder.* is set, and no metric embeds anything.",
-                f"Add --metric {EMBEDDING_DIVERSITY}, or leave it out.",
-            )
         return {}
     is_light = EMBEDDING_DIVERSITY not in diagnostics or is_starter(model or "")
     return {

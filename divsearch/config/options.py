@@ -36,7 +36,8 @@ class TrainOptions(Options):
     group_size: int | None = Field(None, ge=2)
     """G, the rollouts of a problem that are compared with each other. By default the method's."""
     shares: tuple[PositiveFloat, ...] = ()
-    """With several --data, how much of a batch each gives. By default they give equally."""
+    """With several --data, how much of a batch each gives. By default they are pooled, and
+    an epoch has each problem once."""
     updates: PositiveInt = 1
     """Optimiser steps for each batch, each on its own share of the problems."""
     lr: PositiveFloat | None = None

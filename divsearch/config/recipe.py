@@ -20,11 +20,15 @@ SECTIONS = (
     "cluster",
     "verl",
 )
-KEYS = ("format", "model", "loss", *SECTIONS, "methods", "eval", "sweep")
+EVAL_SECTIONS = ("sampling", "engine", "search", "judge", "embedder")
+NO_SECTIONS = ("methods", "eval")
+KEYS = ("format", "model", "loss", *SECTIONS, *NO_SECTIONS, "sweep")
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """A file's settings, or those of `--set`, which has the same form."""
+
     fields: Tree = field(default_factory=dict)
 
     @staticmethod
@@ -55,13 +59,19 @@ class Recipe:
     def method_names(self) -> list[str]:
         return list(section(self.fields, "methods"))
 
-    def training(self, method: str) -> Tree:
+    def training(self, method: str | None) -> Tree:
         """The shared sections, under the method's own."""
-        shared = {name: section(self.fields, name) for name in SECTIONS if name in self.fields}
-        return layer_settings(shared, section(section(self.fields, "methods"), method))
+        shared = {key: value for key, value in self.fields.items() if key not in NO_SECTIONS}
+        return layer_settings(shared, self.of_method(method))
+
+    def of_method(self, method: str | None) -> Tree:
+        return section(section(self.fields, "methods"), method or "")
 
     def evaluation(self) -> Tree:
-        return section(self.fields, "eval")
+        """Its `eval` section, which holds that command's flags beside some sections."""
+        fields = section(self.fields, "eval")
+        sections = {key: fields.pop(key) for key in EVAL_SECTIONS if key in fields}
+        return {"eval": fields, **sections}
 
 
 def layer_settings(*layers: Tree) -> Tree:

@@ -15,7 +15,7 @@ from divsearch.core.estimator import Estimator
 from divsearch.core.plugin import Options, Plugin
 from divsearch.core.sampling import Sampling
 from divsearch.core.task import Task
-from divsearch.registry.plugin_files import gather_plugin_files, stored_plugin_files
+from divsearch.registry.plugin_files import PluginFile, gather_plugin_files
 from divsearch.registry.registry import Registry
 from divsearch.registry.settings import Tree, build_options, check_keys, section
 
@@ -30,7 +30,7 @@ SCHEMAS: dict[str, type[Options]] = {
 PLUGINS: dict[str, type[Plugin]] = {"method": Estimator, "embedder": Embedder, "engine": Engine}
 """Each of these sections holds a plugin's `name`, and its options."""
 
-MakeTask = Callable[[Tree], Task]
+MakeTask = Callable[[Tree], Tree]
 """Lays the `task` section over the options that the problems were made with."""
 
 
@@ -55,17 +55,56 @@ class Arguments:
     engine: str = LOCAL
     ids: Path | None = None
     dry_run: bool = False
+    also_trains: bool = False
+    """The same `--set` serves a sweep's training and its evaluations."""
+    files: Sequence[PluginFile] | None = None
+    """The user's files as a sweep read them, which its jobs do not look for again."""
 
-    def registry(self, *folders: Path | None) -> Registry:
-        """With the files of `--plugin`, and then the copies in these runs and data folders."""
-        copies = [file for folder in folders if folder for file in stored_plugin_files(folder)]
-        return Registry(gather_plugin_files(self.plugins, copies, trust_code=self.trust_code))
+    def registry(self, *data: Path, run: Path | None = None) -> Registry:
+        """With the files of `--plugin`, and those that these folders were made with."""
+        if self.files is not None:
+            return Registry(self.files)
+        return Registry(gather_plugin_files(self.plugins, data, run, trust_code=self.trust_code))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spec:
+    """What the resolver makes of a command, as plain data that another process can be handed."""
+
+    tree: Tree
+    """Every section, after the last layer."""
+    files: Sequence[PluginFile]
+    trust_code: bool
+    asked: Tree = field(default_factory=dict)
+    """The part of `tree` that the user gave."""
+    set_keys: Collection[str] = ()
+    """The dotted keys of the flags and `--set`."""
+
+    def typed(self, registry: Registry | None = None) -> "Config":
+        registry, tree = registry or Registry(self.files), self.tree
+        judge = section(tree, "judge")
+        branches: dict[str, Any] = {}
+        for name, kind in (PLUGINS | {"task": Task}).items():
+            own = section(tree, name)
+            branches[name] = registry.build(kind, own, name) if own else None
+        for name, schema in SCHEMAS.items():
+            branches[name] = build_options(schema, section(tree, name), name)
+        return Config(
+            spec=self,
+            registry=registry,
+            judge=build_options(JudgeOptions, judge, "judge") if judge else None,
+            search=section(tree, "search"),
+            verl=section(tree, "verl"),
+            **branches,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
     """A branch for each section. One that a command does not take holds its defaults."""
 
+    spec: Spec
+    registry: Registry
     task: Task
     method: Estimator | None
     embedder: Embedder | None
@@ -81,21 +120,9 @@ class Config:
     verl: Tree
     """veRL's own configuration judges these."""
 
-    @staticmethod
-    def of(tree: Tree, registry: Registry, make_task: MakeTask) -> "Config":
-        judge = section(tree, "judge")
-        branches: dict[str, Any] = {"task": make_task(section(tree, "task"))}
-        for name, kind in PLUGINS.items():
-            spec = section(tree, name)
-            branches[name] = registry.build(kind, spec, name) if spec else None
-        for name, schema in SCHEMAS.items():
-            branches[name] = build_options(schema, section(tree, name), name)
-        return Config(
-            judge=build_options(JudgeOptions, judge, "judge") if judge else None,
-            search=section(tree, "search"),
-            verl=section(tree, "verl"),
-            **branches,
-        )
+    @property
+    def trust_code(self) -> bool:
+        return self.spec.trust_code
 
 
 def check_sections(tree: Tree, sections: Collection[str], registry: Registry, task: str) -> None:

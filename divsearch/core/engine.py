@@ -149,6 +149,10 @@ class Engine(Plugin):
         """Each name that the server has, with the folder that it loaded if it says."""
         return {}
 
+    def loaded_at(self, name: str) -> float | None:
+        """When the server loaded that model, in seconds since 1970, if it says."""
+        return None
+
     def pick_model(self, preferred: Sequence[str]) -> str:
         """The name to ask for. `preferred` holds the user's, or those that are seen to be a run."""
         if not preferred:

@@ -16,7 +16,7 @@ from divsearch.data.parquet_layout import Adapt, read_problems, unchanged
 from divsearch.data.sources.files import RowFile
 from divsearch.data.splits import check_unique_ids, held_for_validation, ranks_by_id
 from divsearch.registry.registry import Registry
-from divsearch.registry.settings import merge
+from divsearch.registry.settings import Tree, merge
 from divsearch.store.folders import check_finished, home
 from divsearch.store.formats import Record, read_record
 from divsearch.store.run_folder import RunConfig
@@ -45,8 +45,8 @@ class Manifest(Record):
 class DataFolder:
     path: Path
     task_spec: Mapping[str, Any]
-    held_out_by_id: bool = False
     """The task's name and the options that it was prepared with."""
+    held_out_by_id: bool = False
 
     @staticmethod
     def open(path: str | Path) -> "DataFolder":
@@ -85,6 +85,13 @@ class DataFolder:
         say(f"Data: {found[0]}, the only one prepared.")
         return DataFolder.open(found[0])
 
+    @staticmethod
+    def of_run(run: RunConfig) -> list["DataFolder"]:
+        """What it trained on. One folder that is no longer there may be the only one prepared."""
+        paths = [source.data.path for source in run.sources]
+        is_found = paths[1:] or Path(paths[0]).is_dir()
+        return [DataFolder.pick(path if is_found else None) for path in paths]
+
     @property
     def has_images(self) -> bool:
         import pyarrow.parquet
@@ -92,6 +99,10 @@ class DataFolder:
         return "images" in pyarrow.parquet.read_schema(_split_files(self.path)[0]).names
 
     def task(self, registry: Registry, overrides: Mapping[str, Any]) -> Task:
+        return registry.build(Task, self.task_section(registry, overrides), "task")
+
+    def task_section(self, registry: Registry, overrides: Mapping[str, Any]) -> Tree:
+        """The options that it was prepared with, under those that leave its problems alone."""
         name = self.task_spec["name"]
         if overrides.get("name", name) != name:
             raise UsageError(
@@ -106,7 +117,7 @@ class DataFolder:
                     f"task.{key} shapes the problems, and those in {self.path} are already made.",
                     f"Set it on `divsearch preprocess {name}`.",
                 )
-        return task
+        return merge(self.task_spec, overrides)
 
     def as_used_by(self, run: RunConfig | None) -> "DataFolder":
         """With no validation file, divided as that run divided it."""

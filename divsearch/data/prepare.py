@@ -112,7 +112,7 @@ def _prepare(
             if has_images:
                 lacking = move_images(chain(*splits.values()), images.store, temporary)
                 manifest = manifest.model_copy(update={"lacking_pictures": lacking})
-            copy_plugin_files(registry.files, temporary)
+            copy_plugin_files(registry.files, temporary, folder)
             (temporary / MANIFEST).write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
     return manifest
 

@@ -29,6 +29,11 @@ class OpenAIEngine(Engine, ChatOptions):
 
         return Endpoint(self).listed_models()
 
+    def loaded_at(self, name: str) -> float | None:
+        from divsearch.clients.endpoint import Endpoint
+
+        return Endpoint(self).loaded_at(name)
+
     def pick_model(self, preferred: Sequence[str]) -> str:
         from divsearch.clients.endpoint import Endpoint
 

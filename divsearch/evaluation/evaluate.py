@@ -1,5 +1,6 @@
 """`divsearch.evaluate`."""
 
+import json
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -9,15 +10,16 @@ from typing import Any
 
 from divsearch.config.recipe import Recipe
 from divsearch.config.tree import Arguments
-from divsearch.core.console import warn
+from divsearch.core.console import muted, say, warn
 from divsearch.core.embedder import Embedder
-from divsearch.core.errors import UsageError
+from divsearch.core.errors import DivsearchError, UsageError
 from divsearch.core.seeds import content_hash
 from divsearch.core.task import Task
 from divsearch.data.folder import DataFolder
 from divsearch.data.parquet_layout import problems_hash
 from divsearch.data.preprocess import Suite
 from divsearch.evaluation.caching import HeldEngine, check_cache_flags, running_job
+from divsearch.evaluation.failures import too_many_failed
 from divsearch.evaluation.generation import Generation
 from divsearch.evaluation.overlap import TrainedOn
 from divsearch.evaluation.plan import EvalPlan, describe_plan, make_plan
@@ -25,6 +27,7 @@ from divsearch.evaluation.results import run_evaluation
 from divsearch.evaluation.subjects import Subject, pick_subjects, sampling_arguments
 from divsearch.evaluation.suites import suite_data, with_suite_means
 from divsearch.evaluation.verifiers import Verifier
+from divsearch.registry.plugin_files import code_pins
 from divsearch.registry.settings import as_tree, given, merge
 from divsearch.store.atomic import claimed, write_whole
 from divsearch.store.eval_folder import RESULT, ResultHead, result_text, unused_folder
@@ -94,26 +97,16 @@ def evaluate(
         subjects = pick_subjects(list(map(str, models)), arguments.recipe.model, remote)
     named = [data] if isinstance(data, str | Path) else list(data or ())
     chosen = suite_data(suite, named) if suite else list(map(DataFolder.open, named))
-    plans = [
-        make_plan(arguments, subject, folder.as_used_by(subject.config))
-        for subject in subjects
-        for folder in chosen or subject.own_data()
-    ]
+    pairs = [(subject, folder) for subject in subjects for folder in chosen or subject.own_data()]
+    plans = [make_plan(arguments, *pair) for pair in pairs]
     _check_models_differ(plans)
     with ExitStack() as claims:
         folders = _destinations(plans, Path(out) if out else None, overwrite, claims)
-        plans = _with_loaded_scorers(plans, trust_code=trust_code)
-        trained = {each.model: _training_data(arguments, each, trained_on) for each in subjects}
-        work = [plan.work() for plan in plans]
-        job = claims.enter_context(running_job(work, fresh=fresh, reuse=reuse))
-        outcomes = []
-        with HeldEngine() as held:
-            for plan, folder, following in zip(plans, folders, [*plans[1:], None], strict=True):
-                held.is_needed_again = following is not None and following.subject == plan.subject
-                outcomes.append(
-                    run_evaluation(plan, folder, job, held, trained[plan.subject.model])
-                )
-        results = [result for result, _ in outcomes]
+        work = dict(zip(folders, plans, strict=True))
+        if not (out or remote):
+            work |= _warm_ups_alone(arguments, plans, claims)
+        outcomes = carry_out(work, arguments, claims, trained_on, fresh=fresh, reuse=reuse)
+        results = [result for result, _ in outcomes[: len(plans)]]
         if suite:
             results = _stored_with_means(suite, results)
         if failure := next((error for _, error in outcomes if error), None):
@@ -121,28 +114,42 @@ def evaluate(
     return results[0] if len(results) == 1 and not suite else results
 
 
-def check_evaluation(
-    model: str,
+def carry_out(
+    work: Mapping[Path, EvalPlan],
+    arguments: Arguments,
+    claims: ExitStack,
+    trained_on: Place | None = None,
     *,
-    data: Place,
-    seed: int,
-    engine: str | None,
-    recipe: Place | None,
-    options: Mapping[str, Any],
-    plugins: Sequence[Place],
-    trust_code: bool,
-) -> None:
-    """Refuses now what `evaluate` would, for a sweep that has hours of training to do first."""
-    arguments, _ = sampling_arguments(
-        engine,
-        None,
-        as_tree(options),
-        flags={"eval": {"seed": seed}},
-        recipe=Recipe.load(recipe),
-        plugins=plugins,
-        trust_code=trust_code,
-    )
-    make_plan(arguments, Subject.named(model), DataFolder.open(data))
+    fresh: bool = False,
+    reuse: bool = False,
+) -> list[tuple[dict[str, Any], DivsearchError | None]]:
+    """Each plan's result, in its folder. The job lasts as long as `claims` do."""
+    plans = _with_loaded_scorers(list(work.values()))
+    subjects = {plan.subject.model: plan.subject for plan in plans}
+    trained = {name: _training_data(arguments, each, trained_on) for name, each in subjects.items()}
+    job = claims.enter_context(running_job([p.work() for p in plans], fresh=fresh, reuse=reuse))
+    outcomes = []
+    with HeldEngine() as held:
+        for plan, folder, following in zip(plans, work, [*plans[1:], None], strict=True):
+            held.is_needed_again = following is not None and following.subject == plan.subject
+            outcomes.append(run_evaluation(plan, folder, job, held, trained[plan.subject.model]))
+    return outcomes
+
+
+def _warm_ups_alone(
+    arguments: Arguments, plans: Sequence[EvalPlan], claims: ExitStack
+) -> dict[Path, EvalPlan]:
+    """`RUN@0` of each run that had a format warm-up, so that tables can show what it did."""
+    found, named = {}, {plan.subject.model for plan in plans}
+    for plan in plans:
+        if (subject := plan.subject.before_rl()) and subject.model not in named:
+            with muted():
+                alone = make_plan(arguments, subject, plan.data)
+            if (folder := _usual_folder(alone)) not in found and not is_evaluated(folder):
+                say(f"{subject.label}, the format warm-up alone, is evaluated too, for `compare`.")
+                claims.enter_context(claimed(folder))
+                found[folder] = alone
+    return found
 
 
 def _recipe(name: Place | None, suite: str | None) -> Recipe:
@@ -155,18 +162,16 @@ def _training_data(arguments: Arguments, subject: Subject, named: Place | None) 
     if named:
         data = DataFolder.open(named)
         return TrainedOn.of_data(data, data.task(subject.registry(arguments, data), {}))
-    if (run := subject.run or RunFolder.owning(subject.model or "")) is None:
-        return None
-    if run.trained_on.exists():
-        return TrainedOn.of_run(run)
-    # A run of format 1 kept only its data's place and hash.
+    found, run = TrainedOn.of_model(subject.model or ""), RunFolder.owning(subject.model or "")
+    if found or not run:
+        return found
+    # A run that has no such file still knows its data's place and hash.
     config = run.config()
-    if path := config.data.existing_path():
-        data = DataFolder.open(path).as_used_by(config)
-        with suppress(UsageError):
-            task = data.task(subject.registry(arguments, data), {"weights": config.task["weights"]})
-            if problems_hash([*chain(*data.training_problems(task))]) == config.data.hash:
-                return TrainedOn.of_data(data, task)
+    with suppress(UsageError):
+        data = DataFolder.open(config.data.path).as_used_by(config)
+        task = data.task(subject.registry(arguments, data), {"weights": config.task["weights"]})
+        if problems_hash([*chain(*data.training_problems(task))]) == config.data.hash:
+            return TrainedOn.of_data(data, task)
     warn(
         f"overlap cannot be checked: {config.data.path} no longer holds what {run.path} was "
         "trained on. Name that data with --trained-on."
@@ -195,7 +200,7 @@ def _check_models_differ(plans: Sequence[EvalPlan]) -> None:
                 )
 
 
-def _with_loaded_scorers(plans: Sequence[EvalPlan], *, trust_code: bool) -> list[EvalPlan]:
+def _with_loaded_scorers(plans: Sequence[EvalPlan]) -> list[EvalPlan]:
     """Evaluations share a task, a verifier or an embedder, since each may be a large model."""
     loaded: dict[str, Any] = {}
 
@@ -203,19 +208,36 @@ def _with_loaded_scorers(plans: Sequence[EvalPlan], *, trust_code: bool) -> list
         if scorer is None:
             return None
         if (key := content_hash([scorer.spec(), *context])) not in loaded:
-            scorer.load(trust_code=trust_code)
+            scorer.load(trust_code=plans[0].trust_code)
             loaded[key] = scorer
         return loaded[key]
 
     return [
         replace(
             plan,
-            task=once(plan.task, "task", sorted(plan.plugin_hashes)),
-            verifier=once(plan.verifier, plan.task.spec(), sorted(plan.plugin_hashes)),
+            task=once(plan.task, "task", code_pins(plan.spec.files)),
+            verifier=once(plan.verifier, plan.task.spec(), code_pins(plan.spec.files)),
             embedder=once(plan.embedder, "embedder"),
         )
         for plan in plans
     ]
+
+
+def _usual_folder(plan: EvalPlan) -> Path:
+    run = None if plan.subject.stand_in else plan.subject.run
+    on = f"{plan.data.path.resolve().name}-{plan.eval.split}"
+    if run and weights_folder(plan.subject.model or ""):
+        on += f"-step-{plan.subject.step}"
+    name = f"{on}-{content_hash(describe_plan(plan))[:8]}"
+    return run.evals / name if run else home() / "evals" / f"{plan.subject.label}-{name}"
+
+
+def is_evaluated(folder: Path) -> bool:
+    """Whether it has a result with figures."""
+    if not holds_record(folder / RESULT, ResultHead):
+        return False
+    result = json.loads((folder / RESULT).read_bytes())
+    return not any(too_many_failed(own["counts"]) for own in (result, *result["searches"].values()))
 
 
 def _destinations(
@@ -224,18 +246,15 @@ def _destinations(
     """`out`, or a folder in it for each of several. Without it, a repeat gets a new number."""
     folders = []
     for plan in plans:
-        run = None if plan.subject.stand_in else plan.subject.run
-        on = f"{plan.data.path.resolve().name}-{plan.eval.split}"
-        if run and weights_folder(plan.subject.model or ""):
-            on += f"-step-{plan.subject.step}"
-        name = f"{on}-{content_hash(describe_plan(plan))[:8]}"
+        folder, label = _usual_folder(plan), plan.subject.label
         if out:
-            folder = out if len(plans) == 1 else out / f"{plan.subject.label}-{name}"
-        else:
-            folder = run.evals / name if run else home() / "evals" / f"{plan.subject.label}-{name}"
-            folder = folder if overwrite else unused_folder(folder)
+            folder = (
+                out if len(plans) == 1 else out / f"{label}-{folder.name.removeprefix(f'{label}-')}"
+            )
+        elif not overwrite:
+            folder = unused_folder(folder)
         if folder in folders:
-            raise UsageError(f"{plan.subject.label} is named twice for {on}.", "Name it once.")
+            raise UsageError(f"{label} is named twice for {plan.data.path}.", "Name it once.")
         claims.enter_context(claimed(folder))
         is_ours = holds_record(folder / RESULT, ResultHead)
         inputs = [plan.subject.completions]

@@ -2,29 +2,23 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from divsearch.config.tree import Config
-from divsearch.core.console import warn
 from divsearch.core.engine import Engine, Model
-from divsearch.core.errors import DivsearchError, UsageError
+from divsearch.core.errors import UsageError
 from divsearch.core.messages import Message
 from divsearch.core.sampling import Sampling
 from divsearch.data.folder import DataFolder
+from divsearch.evaluation.served import served_model
 from divsearch.evaluation.subjects import Subject
 from divsearch.runner.collect import Question
 from divsearch.runner.fitting import check_images, default_max_tokens, fit_sampling
-from divsearch.store.model_folder import (
-    folder_fingerprint,
-    is_named_after,
-    is_starter,
-    read_card,
-    weights_fingerprint,
-)
+from divsearch.store.model_folder import STARTER, is_starter, read_card
+from divsearch.store.model_pins import model_fingerprint
 
 if TYPE_CHECKING:
     from divsearch.models.source import ModelSource
@@ -47,6 +41,13 @@ class Generation:
     def _source(self) -> "ModelSource | None":
         return None if self.engine.is_remote else cast("ModelSource", self.model)
 
+    @property
+    def location(self) -> str | None:
+        """Of the weights that the results belong to. For the starter that may take a warm-up."""
+        if self._source and self.subject.model == STARTER:
+            return self._source.locate()
+        return self.subject.stand_in or self.subject.model
+
     def record(self) -> dict[str, Any]:
         """The engine's name and options, as results hold them."""
         served = {"model": self.model.name} if self.engine.is_remote else {}
@@ -58,7 +59,7 @@ class Generation:
         if self._source:
             return [self.engine.fingerprint(), *self._source.fingerprints()]
         # A server's weights cannot be seen, unless the run or its name leads to their folder.
-        folders = map(folder_fingerprint, (self.subject.model, self.model.name))
+        folders = map(model_fingerprint, (self.subject.model, self.model.name))
         return [self.engine.fingerprint(), self.model.name, *folders]
 
     def has_room(self, messages: Sequence[Message]) -> bool:
@@ -74,8 +75,6 @@ def plan_generation(
     subject: Subject,
     data: DataFolder | None,
     questions: Sequence[Sequence[Question]],
-    *,
-    trust_code: bool,
 ) -> Generation:
     """Does no long work: an engine loads only once the sample cache lacks a reply."""
     engine, sampling, name = config.engine, config.sampling, subject.model
@@ -86,7 +85,7 @@ def plan_generation(
         limit = sampling.max_tokens or default_max_tokens(answers, read_card(name))
         sampling = sampling.model_copy(update={"max_tokens": limit})
         questions = _worded(questions, terse=is_starter(name))
-        model, subject = _served_model(engine, subject)
+        model, subject = served_model(engine, subject)
         engine.check(model.name, sampling)
     else:
         engine.check(name, sampling)
@@ -98,7 +97,7 @@ def plan_generation(
                 "Name that folder as the model.",
             )
         warmup = config.warmup.covering(answers)
-        model = source = open_model(name, data, config.task, warmup, trust_code=trust_code)
+        model = source = open_model(name, data, config.task, warmup, trust_code=config.trust_code)
         questions = _worded(questions, terse=source.starter is not None)
         distinct = [question for own in questions for question, _ in groupby(own)]
         sampling = fit_sampling(source, config.task, distinct, sampling).sampling
@@ -122,7 +121,7 @@ def plan_for_prompt(
     assert name is not None
     limited = sampling.model_copy(update={"max_tokens": sampling.max_tokens or usual_tokens})
     if engine.is_remote:
-        model, subject = _served_model(engine, subject)
+        model, subject = served_model(engine, subject)
         engine.check(model.name, limited)
     else:
         engine.check(name, limited)
@@ -145,30 +144,3 @@ def _worded(questions: Sequence[Sequence[Question]], *, terse: bool) -> list[lis
         [Question(each.problem, replace(each.prompting, terse=terse)) for each in own]
         for own in questions
     ]
-
-
-def _served_model(engine: Engine, subject: Subject) -> tuple[Model, Subject]:
-    """The server's model, and whose its results are."""
-    if subject.run is None:
-        return Model(engine.pick_model([str(subject.model)])), subject
-    roots: dict[str, str | None] = {}
-    with suppress(DivsearchError):  # With engine.model, a server need not list its models.
-        roots = dict(engine.served_models())
-    own = weights_fingerprint(subject.model)
-
-    def is_the_run(name: str) -> bool:
-        """By its weights, if the server gives a folder that is here. Otherwise by its name."""
-        places = [place for place in (roots.get(name), name) if place]
-        if seen := next(filter(None, map(weights_fingerprint, places)), None):
-            return seen == own
-        return any(is_named_after(place, subject.label) for place in places)
-
-    name = engine.pick_model(list(filter(is_the_run, roots)))
-    if is_the_run(name):
-        return Model(name), subject
-    warn(
-        f"the server's model '{name}' is not seen to be the run {subject.label}, so the result "
-        f"goes under its own name. To have it count as the run's, serve {subject.model} with the "
-        f"name {subject.label}."
-    )
-    return Model(name), replace(subject, label=Path(name).name, stand_in=name)

@@ -1,13 +1,16 @@
 """Finding evaluated problems in a model's training data, by their text and their images."""
 
 import gzip
+import os
 import re
 import unicodedata
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from hashlib import blake2b
 from itertools import chain, compress, starmap
+from pathlib import Path
 from typing import Any
 from zlib import crc32
 
@@ -25,7 +28,7 @@ from divsearch.data.folder import DataFolder
 from divsearch.data.images import resemble_any
 from divsearch.evaluation.benchmarks import among, with_benchmark_scores
 from divsearch.evaluation.measuring import Measured
-from divsearch.store.run_folder import RunFolder
+from divsearch.store.run_folder import TRAINED_ON, RunFolder
 
 DISTINCTIVE_WORDS = 12
 """A shorter statement, such as `Find x.`, can be within another by chance."""
@@ -41,6 +44,8 @@ class Mark:
     """A hash of each word of its statement, between single spaces."""
     data: str
     images: Sequence[ImagePart]
+    seal: tuple[str, int, str] | None = None
+    """In place of `words`: a hash of the first few, their number, and a hash of them all."""
 
     @staticmethod
     def of(problem: Problem, task: Task) -> "Mark":
@@ -49,6 +54,34 @@ class Mark:
         images = [ImagePart(digest=i.digest, likeness=i.likeness) for i in problem.images]
         return Mark(words, content_hash(dict(problem.data)), images)
 
+    def sealed(self) -> "Mark":
+        """For a folder that may be published. A dictionary gives `words` away, but not this."""
+        if not (words := self.words.split()):
+            return self
+        return replace(self, words="", seal=(_opening(words, 0), len(words), _hash(words)))
+
+
+def _hash(words: Sequence[str]) -> str:
+    return blake2b(" ".join(words).encode(), digest_size=12).hexdigest()
+
+
+def _opening(words: Sequence[str], start: int) -> str:
+    return _hash(words[start : start + DISTINCTIVE_WORDS])
+
+
+def _unsealed(trained: Sequence[Mark], ours: Sequence[Mark]) -> list[Mark]:
+    """With the words of each sealed statement that is whole within one of ours."""
+    lengths: dict[str, set[int]] = {}
+    for opening, length, _ in filter(None, (mark.seal for mark in trained)):
+        lengths.setdefault(opening, set()).add(length)
+    found = {
+        _hash(words[start : start + length]): " ".join(words[start : start + length])
+        for words in (mark.words.split() for mark in ours if lengths)
+        for start in range(len(words))
+        for length in lengths.get(_opening(words, start), ())
+    }
+    return [replace(m, words=found.get(m.seal[2], "")) if m.seal else m for m in trained]
+
 
 def seen_by_text(ours: Sequence[Mark], trained: Sequence[Mark]) -> list[bool]:
     """The same data or statement, or one statement whole within the other.
@@ -56,6 +89,7 @@ def seen_by_text(ours: Sequence[Mark], trained: Sequence[Mark]) -> list[bool]:
     Where there are images, many problems share a wording, so it counts only if it is
     distinctive, and no other of our problems has it.
     """
+    trained = _unsealed(trained, ours)
     data = {mark.data for mark in trained if not mark.images}
     plain = {mark.words for mark in trained if mark.words and not mark.images}
     uses = Counter(mark.words for mark in ours)
@@ -114,24 +148,38 @@ class TrainedOn:
         return TrainedOn(str(data.path), [Mark.of(problem, task) for problem in problems])
 
     @staticmethod
-    def of_run(run: RunFolder) -> "TrainedOn":
+    def of_model(model: str) -> "TrainedOn | None":
+        """What its run kept, or what `export` or `warmup` wrote beside its weights."""
+        run = RunFolder.owning(model)
+        file = run.trained_on if run else Path(model, TRAINED_ON)
+        if not os.path.isfile(file):  # noqa: PTH113 (a server's name need not be a path)
+            return None
         try:
-            with gzip.open(run.trained_on) as file:
-                return TrainedOn(run.config().data.path, list(map(STORED.validate_json, file)))
+            with gzip.open(file) as lines:
+                marks = list(map(STORED.validate_json, lines))
         except (OSError, EOFError, ValueError, zlib.error) as error:
             raise UsageError(
-                f"{run.trained_on} is damaged ({describe(error)}).",
+                f"{file} is damaged ({describe(error)}).",
                 "Restore it, or name the training data with --trained-on.",
             ) from error
+        return TrainedOn(run.config().data.path if run else model, marks)
 
 
-def keep_fingerprints(run: RunFolder, problems: Iterable[tuple[Problem, Task]]) -> None:
-    """With those of the run whose model this one began from."""
-    earlier = RunFolder.owning(run.config().model)
-    inherited = TrainedOn.of_run(earlier).marks if earlier and earlier.trained_on.exists() else ()
-    with gzip.GzipFile(run.trained_on, "wb", compresslevel=1, mtime=0) as file:
-        for mark in chain(inherited, starmap(Mark.of, problems)):
-            file.write(STORED.dump_json(mark, exclude_defaults=True) + b"\n")
+def keep_trained_on(
+    folder: Path,
+    model: str,
+    problems: Iterable[tuple[Problem, Task]] = (),
+    *,
+    is_shared: bool = False,
+) -> None:
+    """The marks of these problems, after those of the `model` that the folder's began from."""
+    earlier = TrainedOn.of_model(model)
+    marks = chain(earlier.marks if earlier else (), starmap(Mark.of, problems))
+    if first := next(marks, None):
+        with gzip.GzipFile(folder / TRAINED_ON, "wb", compresslevel=1, mtime=0) as file:
+            for mark in chain([first], marks):
+                kept = mark.sealed() if is_shared else mark
+                file.write(STORED.dump_json(kept, exclude_defaults=True) + b"\n")
 
 
 def find_overlap(trained: TrainedOn, task: Task, problems: Sequence[Problem]) -> dict[str, Any]:

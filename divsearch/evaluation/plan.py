@@ -4,12 +4,13 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
-from divsearch.config.identity import experiment_hash
+from divsearch.config.identity import experiment_hash, input_pins
 from divsearch.config.layers import evaluation_config
 from divsearch.config.metrics import GREEDY, INDEPENDENT, Metric, named_diagnostics, resolve_metrics
-from divsearch.config.options import DEFAULT_KS, EvalOptions
+from divsearch.config.options import DEFAULT_KS
 from divsearch.config.tree import Arguments, Config
 from divsearch.core.console import say
 from divsearch.core.episode import check_one_answer
@@ -27,11 +28,9 @@ from divsearch.evaluation.generation import Generation, plan_generation
 from divsearch.evaluation.inputs import read_completions, read_ids
 from divsearch.evaluation.subjects import Subject
 from divsearch.evaluation.verifiers import Verifier
-from divsearch.registry.registry import Registry
-from divsearch.registry.settings import merge, section
 from divsearch.runner.collect import Question
 from divsearch.runner.scoring import check_rubric
-from divsearch.store.model_folder import scoring_code, weights_fingerprint
+from divsearch.store.model_pins import model_fingerprint
 
 
 def promptings_of(
@@ -76,7 +75,6 @@ class SearchPlan(Config):
 @dataclass(frozen=True, kw_only=True)
 class EvalPlan(SearchPlan):
     data: DataFolder
-    plugin_hashes: frozenset[str]
     max_tokens_from: str
     """Whose the limit on a reply is: `default`, `run` for a run's or a recipe's, or `set`."""
     diagnostics: Sequence[str]
@@ -88,20 +86,25 @@ def make_plan(arguments: Arguments, subject: Subject, data: DataFolder) -> EvalP
         arguments,
         subject.config,
         registry,
-        partial(data.task, registry),
+        partial(data.task_section, registry),
         task=data.task_spec["name"],
         model=subject.model,
     )
-    problems, stored, answers = _problems(arguments, subject, data, config.task, config.eval)
+    return plan_evaluation(config, subject, data, arguments.ids)
+
+
+def plan_evaluation(
+    config: Config, subject: Subject, data: DataFolder, ids: Path | None = None
+) -> EvalPlan:
+    data = data.as_used_by(subject.config)
+    problems, stored, answers = _problems(config, subject, data, ids)
     if answers:
         config = replace(config, eval=config.eval.model_copy(update={"answers": answers}))
-    search = plan_search(config, subject, registry, problems, stored, data, arguments.trust_code)
-    is_set = section(arguments.options, "sampling").get("max_tokens")
+    limit_from = "set" if "sampling.max_tokens" in config.spec.set_keys else "run"
     return EvalPlan(
-        **vars(search),
+        **vars(plan_search(config, subject, problems, stored, data)),
         data=data,
-        plugin_hashes=frozenset(file.digest for file in registry.files),
-        max_tokens_from="set" if is_set else "run" if config.sampling.max_tokens else "default",
+        max_tokens_from=limit_from if config.sampling.max_tokens else "default",
         diagnostics=named_diagnostics(config.eval.metrics),
     )
 
@@ -113,10 +116,11 @@ def describe_plan(plan: EvalPlan) -> dict[str, Any]:
         (None, subject.stand_in) if subject.stand_in else (subject.config, subject.model)
     )
     generation = plan.replies if isinstance(plan.replies, Generation) else None
+    files = plan.registry.files_of(plan.task)
     return {
         "label": subject.label,
         "model": model,
-        "fingerprint": weights_fingerprint(model),
+        "fingerprint": model_fingerprint(generation.location if generation else None),
         "completions": subject.completions and str(subject.completions),
         "run": config
         and {
@@ -126,12 +130,14 @@ def describe_plan(plan: EvalPlan) -> dict[str, Any]:
             "experiment": experiment_hash(config),
         },
         "task": plan.task.spec(),
-        "scoring_code": scoring_code(plan.task, plan.plugin_hashes),
+        "scoring_code": sorted(file.digest[:16] for file in files),
+        "reads": input_pins(files, {"task": plan.task.spec()}),
         "data": {
             "path": str(plan.data.path),
             "split": plan.eval.split,
             "hash": problems_hash([question.problem for question in plan.questions]),
         },
+        "embedder": plan.embedder and plan.embedder.spec(),
         "answers": plan.questions[0].prompting.answers,
         "prompting": describe_prompting(plan.method),
         "n": plan.samples,
@@ -146,13 +152,11 @@ def describe_plan(plan: EvalPlan) -> dict[str, Any]:
 def plan_search(
     config: Config,
     subject: Subject,
-    registry: Registry,
     problems: Sequence[Problem],
     stored: Mapping[str, Sequence[Rollout]],
     data: DataFolder | None,
-    trust_code: bool,
 ) -> SearchPlan:
-    task, options = config.task, config.eval
+    task, options, registry = config.task, config.eval, config.registry
     answers = options.answers or (subject.config.answers if subject.config else 1)
     check_rubric(task, problems)
     check_one_answer(task, answers)
@@ -177,7 +181,7 @@ def plan_search(
     if subject.model is not None:
         ask = partial(promptings_of, answers=answers, samples=samples or 1, seed=options.seed)
         questions = [[Question(p, each) for each in ask(config.method, p)] for p in problems]
-        replies = plan_generation(config, subject, data, questions, trust_code=trust_code)
+        replies = plan_generation(config, subject, data, questions)
         subject = replies.subject
     return SearchPlan(
         **vars(config),
@@ -221,23 +225,23 @@ def _check_metrics(
 
 
 def _problems(
-    arguments: Arguments, subject: Subject, data: DataFolder, task: Task, options: EvalOptions
+    config: Config, subject: Subject, data: DataFolder, ids: Path | None
 ) -> tuple[list[Problem], dict[str, list[Rollout]], int | None]:
     """The problems to evaluate, with any completions from a file, and the m that it records."""
+    task, options = config.task, config.eval
     problems = list(map(task.for_evaluation, data.problems(options.split, task)))
     known, where = (
         dict.fromkeys(p.id for p in problems),
         f"the {options.split} split of {data.path}",
     )
-    if arguments.ids:
-        wanted = read_ids(arguments.ids, known, where)
+    if ids:
+        wanted = read_ids(ids, known, where)
         problems = [problem for problem in problems if problem.id in wanted]
     if subject.completions is None:
         return first_problems(problems, options.limit), {}, None
 
     stored, answers = read_completions(subject.completions, known, where)
-    asked = section(merge(arguments.flags, arguments.options), "eval")
-    if answers and "answers" in asked and options.answers != answers:
+    if answers and "eval.answers" in config.spec.set_keys and options.answers != answers:
         raise UsageError(
             f"--answers is {options.answers}, and each reply in {subject.completions} was asked "
             f"for {answers}.",

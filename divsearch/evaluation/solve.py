@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -129,7 +130,7 @@ def solve(
         arguments,
         subject.config,
         registry,
-        lambda asked: registry.build(Task, merge(spec, asked), "task"),
+        partial(merge, spec),
         task=spec["name"],
         model=subject.model,
     )
@@ -137,7 +138,7 @@ def solve(
     metrics = resolve_metrics(config.eval, config.search, registry, None)
     metric = _only_metric(search, metrics, problems)
 
-    plan = plan_search(config, subject, registry, problems, {}, data, trust_code)
+    plan = plan_search(config, subject, problems, {}, data)
     graded = _reads_rewards(metric)
     if graded:
         config.task.load(trust_code=trust_code)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from divsearch.config.layers import choose_engine, named_engine
+from divsearch.config.recipe import Recipe
 from divsearch.config.tree import Arguments
 from divsearch.core.console import say
 from divsearch.core.engine import Engine
@@ -52,14 +53,17 @@ class Subject:
         return Subject.named(name) if is_run else Subject(Path(name).name or name, name)
 
     def registry(self, arguments: Arguments, data: DataFolder | None) -> Registry:
-        return arguments.registry(*(owner.path for owner in (self.run, data) if owner))
+        folders = [data.path] if data else []
+        return arguments.registry(*folders, run=self.run.path if self.run else None)
 
     def own_data(self) -> list[DataFolder]:
         """What the run trained on, or else the only data that is prepared."""
-        sources = self.config.sources if self.config else []
-        if len(sources) > 1:
-            return [DataFolder.open(source.data.path) for source in sources]
-        return [DataFolder.pick(sources[0].data.existing_path() if sources else None)]
+        return DataFolder.of_run(self.config) if self.config else [DataFolder.pick(None)]
+
+    def before_rl(self) -> "Subject | None":
+        """Its run's model after a format warm-up, if there was one."""
+        is_kept = self.run and self.step and Snapshots(self.run).at(0).is_dir()
+        return Subject.named(f"{self.run.path}@0") if self.run and is_kept else None
 
 
 def sampling_arguments(
@@ -70,7 +74,10 @@ def sampling_arguments(
     arguments, registry = Arguments(options=options, **rest), Registry()
     if engine and engine not in registry.names(Engine):
         registry = arguments.registry()
-    arguments = replace(arguments, engine=choose_engine(engine, options, registry))
+    arguments = replace(
+        arguments,
+        engine=choose_engine(engine, merge(options, Recipe(options).evaluation()), registry),
+    )
     is_remote = registry.find(Engine, arguments.engine).is_remote
     return arguments, named_engine(arguments, registry) if is_remote else None
 

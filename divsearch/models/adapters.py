@@ -9,6 +9,7 @@ from peft import PeftConfig, PeftModel, load_peft_weights
 
 from divsearch.core.environment import loading_model
 from divsearch.core.errors import UsageError, describe
+from divsearch.store.model_pins import adapter_base, replaced_in_base
 
 WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 FIX = "Give --model a folder that PEFT's save_pretrained wrote for a language model's LoRA."
@@ -41,7 +42,17 @@ class PeftFolder:
                 f"The adapter {name} has lora_alpha 0, so it would change nothing.",
                 "Write the alpha that it trained with into its adapter_config.json.",
             )
-        base = _base(name, folder, config.base_model_name_or_path)
+        if not (base := adapter_base(folder)):
+            raise UsageError(
+                f"The adapter {name} does not name its base model.",
+                "Set base_model_name_or_path in its adapter_config.json.",
+            )
+        if replaced := replaced_in_base(folder):
+            raise UsageError(
+                f"The adapter {name} was trained on {base}, and the {replaced} of that model have "
+                "changed since.",
+                "Put the earlier model back, or export the run whole.",
+            )
         return PeftFolder(name, folder, base, {key: each.shape for key, each in weights.items()})
 
     @property
@@ -82,16 +93,3 @@ class PeftFolder:
             head.weight = torch.nn.Parameter(head.weight.detach().clone())
             model.config.tie_word_embeddings = False
             model.config.get_text_config().tie_word_embeddings = False
-
-
-def _base(name: str, folder: Path, stated: str | None) -> str:
-    """A relative path was written from wherever it trained, which is often beside the folder."""
-    beside = [Path(stated).expanduser(), folder.parent / stated] if stated else [folder.parent]
-    if found := next((path for path in beside if (path / "config.json").is_file()), None):
-        return str(found.resolve())
-    if not stated:
-        raise UsageError(
-            f"The adapter {name} does not name its base model.",
-            "Set base_model_name_or_path in its adapter_config.json.",
-        )
-    return stated

@@ -1,7 +1,7 @@
-"""A run's weights at one step, as a model: its base with what was trained laid over it."""
+"""What a run had trained by one step, to be laid over its base."""
 
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,45 +10,27 @@ from safetensors.torch import load_file
 
 from divsearch.core.environment import loading_model
 from divsearch.core.errors import UsageError
-from divsearch.models.source import ModelSource, whole_copy
-from divsearch.store.run_folder import RunFolder
-from divsearch.store.snapshots import WEIGHTS, base_of
+from divsearch.store.snapshots import WEIGHTS
 
 PEFT_PREFIX = "base_model.model."
 """veRL's names for adapters have it, and the local trainer's do not."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class CheckpointSource(ModelSource):
-    base: ModelSource
+@dataclass(frozen=True)
+class TrainedWeights:
+    name: str
+    """The folder of a snapshot or a checkpoint."""
     lora_rank: int
     lora_alpha: int | None
 
-    @staticmethod
-    def of(run: RunFolder, folder: str, trust_code: bool) -> "CheckpointSource":
-        base, train = ModelSource.open(base_of(run), trust_code=trust_code), run.config().train
-        source = CheckpointSource(
-            folder,
-            trust_code,
-            chat=base.chat,
-            starter=base.starter,
-            base=base,
-            lora_rank=train["lora_rank"],
-            lora_alpha=train["lora_alpha"],
-        )
-        return replace(source, make=partial(whole_copy, source))
-
-    def locations(self) -> list[str]:
-        return [*self.base.locations(), self.name]
-
-    def load(self, dtype: torch.dtype) -> Any:
+    def over(self, load_base: Callable[[torch.dtype], Any], dtype: torch.dtype) -> Any:
         if self.lora_rank:  # Folded in float32, as the run's own model is.
-            return self.adapted().merge_and_unload().requires_grad_().to(dtype)
-        model = self.base.load(dtype)
-        self._lay_over(model, self._trained())
+            adapted = self.adapted(load_base(torch.float32))
+            return adapted.merge_and_unload().requires_grad_().to(dtype)
+        self._lay_over(model := load_base(dtype), self._trained())
         return model
 
-    def adapted(self) -> Any:
+    def adapted(self, base: Any) -> Any:
         """The base under its adapters, as PEFT holds them."""
         from peft import LoraConfig, get_peft_model
 
@@ -56,8 +38,8 @@ class CheckpointSource(ModelSource):
         targets = sorted({name.partition(".lora_")[0] for name in trained})
         config = LoraConfig(r=self.lora_rank, lora_alpha=self.lora_alpha, target_modules=targets)
         with torch.random.fork_rng(devices=[]):
-            adapted = get_peft_model(model := self.base.load(torch.float32), config)
-        self._lay_over(model, trained)
+            adapted = get_peft_model(base, config)
+        self._lay_over(base, trained)
         return adapted
 
     def _trained(self) -> dict[str, torch.Tensor]:
@@ -70,7 +52,7 @@ class CheckpointSource(ModelSource):
         for name, value in trained.items():
             if name not in own or own[name].shape != value.shape:
                 raise UsageError(
-                    f"{self.name} has weights for {name}, which do not fit {self.base.name}.",
+                    f"{self.name} has weights for {name}, which do not fit its base model.",
                     "Put back the model that the run began from.",
                 )
         model.load_state_dict(trained, strict=False)

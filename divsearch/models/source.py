@@ -1,5 +1,6 @@
 """A model before its weights load: enough to check a request against it."""
 
+import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -19,17 +20,18 @@ from divsearch.core.messages import Message
 from divsearch.core.sampling import Sampling, stop_position
 from divsearch.core.seeds import content_hash
 from divsearch.models.chat import Chat
+from divsearch.models.checkpoint import TrainedWeights
 from divsearch.models.vision.families import FAMILIES, SUPPORTED, Vision
 from divsearch.store.atomic import building
-from divsearch.store.model_folder import StarterCard, model_fingerprint, read_card
-from divsearch.store.snapshots import weights_folder
+from divsearch.store.model_folder import StarterCard, read_card
+from divsearch.store.model_pins import ADAPTER_CONFIG, model_fingerprint
+from divsearch.store.run_folder import RunFolder
+from divsearch.store.snapshots import base_of, weights_folder
 
 if TYPE_CHECKING:
     from divsearch.models.adapters import PeftFolder
 
 transformers.logging.disable_progress_bar()
-
-ADAPTER_CONFIG = "adapter_config.json"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,13 +43,14 @@ class ModelSource(Model):
     """Writes the weights to the cache, unless they are there, and says where. For the starter
     that takes a warm-up, and for an adapter a folded copy."""
     adapter: "PeftFolder | None" = None
+    base: "ModelSource | None" = None
+    trained: TrainedWeights | None = None
+    """For a run's earlier step, with the `base` that they are laid over."""
 
     @staticmethod
     def open(name: str, *, trust_code: bool = False) -> "ModelSource":
         if earlier := weights_folder(name):
-            from divsearch.models.checkpoint import CheckpointSource
-
-            return CheckpointSource.of(earlier[0], name, trust_code)
+            return ModelSource._at_step(earlier[0], name, trust_code)
         if "@" in name and not Path(name).exists():  # No hub id has one.
             run = name.rpartition("@")[0]
             raise UsageError(f"{run} is not a run.", "`divsearch runs` lists them.")
@@ -59,6 +62,15 @@ class ModelSource(Model):
             if Path(name).is_dir() or not (folder := _adapter_on_hub(name)):
                 raise
         return ModelSource._adapted(name, folder, trust_code)
+
+    @staticmethod
+    def _at_step(run: RunFolder, folder: str, trust_code: bool) -> "ModelSource":
+        base, train = ModelSource.open(base_of(run), trust_code=trust_code), run.config().train
+        if (own := base_of(run)) != base.name:  # Opening it has fetched a later commit.
+            base = ModelSource.open(own, trust_code=trust_code)
+        trained = TrainedWeights(folder, train["lora_rank"], train["lora_alpha"])
+        source = replace(base, name=folder, adapter=None, base=base, trained=trained)
+        return replace(source, make=partial(whole_copy, source))
 
     @staticmethod
     def _adapted(name: str, folder: Path, trust_code: bool) -> "ModelSource":
@@ -124,11 +136,13 @@ class ModelSource(Model):
 
     def locations(self) -> list[str]:
         """Where its weights come from: the whole model, and then any adapter."""
+        if self.base:
+            return [*self.base.locations(), self.name]
         return [self.adapter.base, str(self.adapter.folder)] if self.adapter else [self.locate()]
 
     def fingerprints(self) -> list[object]:
-        """JSON that changes whenever the weights do."""
-        return list(map(model_fingerprint, self.locations()))
+        """JSON that changes whenever the weights do, or every time if they cannot be seen."""
+        return [model_fingerprint(each) or uuid.uuid4().hex for each in self.locations()]
 
     def size(self) -> int:
         return self.skeleton().num_parameters()
@@ -147,6 +161,8 @@ class ModelSource(Model):
         return AutoModelForCausalLM
 
     def load(self, dtype: torch.dtype) -> Any:
+        if self.trained and self.base:
+            return self.trained.over(self.base.load, dtype)
         location = self.locations()[0]
         with loading_model(location, "--model"):
             model, report = self._kind.from_pretrained(

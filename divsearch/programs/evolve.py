@@ -6,16 +6,20 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from divsearch.config.tree import Arguments
 from divsearch.core.console import say, warn
 from divsearch.core.errors import DivsearchError, UsageError
+from divsearch.core.pins import changes
 from divsearch.core.seeds import content_hash
 from divsearch.programs.config_file import ConfigFile
+from divsearch.programs.inputs import Inputs
 from divsearch.programs.loop import Evolution, commonest_fault, printable
 from divsearch.programs.plan import ProgramPlan, ScoringPlan, make_plan, plan_scoring
 from divsearch.programs.scoring import NO_FUNCTION, Scorer
-from divsearch.registry.settings import as_tree, given, merge
+from divsearch.registry.settings import as_tree, given
 from divsearch.report.evolution import evolution_page
 from divsearch.store.atomic import claimed, write_whole
+from divsearch.store.eval_folder import unused_folder
 from divsearch.store.evolution_folder import (
     COMBINED,
     RECORD,
@@ -29,7 +33,7 @@ from divsearch.store.folders import check_destination, home
 from divsearch.store.formats import FORMAT
 
 Place = str | Path
-LINES_SHOWN = 12
+LINES_SHOWN, NAMES_SHOWN = 12, 5
 OWN_FAULTS = r"\b(Name|Syntax|Type|Key|Index|Attribute|ZeroDivision)Error: |only number|no number"
 """The sandbox does not cause these."""
 
@@ -57,26 +61,21 @@ def evolve(
     """
     files = [Path(name).expanduser() for name in (program, evaluator, config) if name is not None]
     settings = ConfigFile.load(files[2] if config is not None else None)
-    asked = merge({"evolve": given(budget=budget, answers=answers, seed=seed)}, as_tree(options))
-    base = plan_scoring(files[0], files[1], settings, asked, trust_code=trust_code)
-    scorer = Scorer(base.evaluator, base.scoring, base.evolve.feedback_characters)
-    if not base.evolve.budget:
-        with scorer:
-            return _summary(base, [_scored_start(base, scorer)], files[0])
-    plan = make_plan(
-        base,
-        settings,
-        asked,
-        model=None if model is None else str(model),
-        engine=engine,
-        base_url=base_url,
+    arguments = Arguments(
+        flags={"evolve": given(budget=budget, answers=answers, seed=seed)},
+        options=as_tree(options),
         plugins=plugins,
         trust_code=trust_code,
     )
-    name = (
-        f"{re.sub(r'[^A-Za-z0-9_]+', '-', files[0].stem)}-{content_hash(plan.record.identity):.8}"
-    )
-    folder = EvolutionFolder(Path(out).expanduser() if out else home() / "evolutions" / name)
+    base = plan_scoring(files[0], files[1], settings, arguments)
+    inputs = Inputs(base.evaluator, files[0])
+    scorer = Scorer(base.evaluator, base.scoring, base.evolve.feedback_characters, inputs)
+    if not base.evolve.budget:
+        with scorer:
+            return _summary(base, [_scored_start(base, scorer)], files[0])
+    name = None if model is None else str(model)
+    plan = make_plan(base, settings, arguments, model=name, engine=engine, base_url=base_url)
+    folder = EvolutionFolder(Path(out).expanduser()) if out else _usual_folder(plan, inputs)
     with claimed(folder.path), scorer:
         _open(plan, folder, scorer, files, overwrite)
         evolution = Evolution(plan, folder, scorer)
@@ -89,32 +88,59 @@ def evolve(
     return _result(plan, folder, evolution)
 
 
+def _usual_folder(plan: ProgramPlan, inputs: Inputs) -> EvolutionFolder:
+    """That of the same evolution, or a new one. No name can say what an evaluator will read."""
+    stem = re.sub(r"[^A-Za-z0-9_]+", "-", plan.files[0].stem)
+    usual = home() / "evolutions" / f"{stem}-{content_hash(plan.record.identity):.8}"
+    akin = [EvolutionFolder(path) for path in sorted(usual.parent.glob(f"{stem}-*"))]
+    changed = {each: _differences(plan, each, inputs) for each in akin if each.exists()}
+    if same := [folder for folder, own in changed.items() if not own]:
+        return same[0]
+    if EvolutionFolder(usual) not in changed:
+        return EvolutionFolder(usual)
+    say(f"This is a new evolution: {usual} differs in {_listed(changed[EvolutionFolder(usual)])}.")
+    return EvolutionFolder(unused_folder(usual))
+
+
+def _differences(plan: ProgramPlan, folder: EvolutionFolder, inputs: Inputs) -> list[str]:
+    stored = folder.record(plan.generation.model.name)
+    if changed := list(changes(stored.identity, plan.record.identity)):
+        return changed
+    if stored.reads is not None:
+        return [f"the evaluator's {name}" for name in inputs.changed(stored.reads)]
+    # With no pins, only its place and its files' times can vouch for the data.
+    if Path(stored.evaluator).resolve() != plan.files[1].resolve():
+        return ["the evaluator's place"]
+    return [f"the evaluator's {name}" for name in inputs.newer_than(folder.path / RECORD)]
+
+
+def _listed(names: Sequence[str]) -> str:
+    return printable(", ".join(names[:NAMES_SHOWN])) + ", ..." * (len(names) > NAMES_SHOWN)
+
+
 def _open(
     plan: ProgramPlan, folder: EvolutionFolder, scorer: Scorer, inputs: list[Path], overwrite: bool
 ) -> None:
     """Leaves the folder with a scored starting program. Nothing is replaced until there is one."""
     if (folder.path / RECORD).exists() and not overwrite:
-        _check_same(plan, folder)
+        if changed := _differences(plan, folder, scorer.inputs):
+            raise UsageError(
+                f"{folder.path} holds another evolution, which differs in {_listed(changed)}.",
+                "Choose another folder with --out, or pass --overwrite to replace it.",
+            )
         folder.drop_cut_lines()
         if made := len(folder.programs()):
             say(f"Going on from the {made - 1:,} candidates in {folder.path}.")
-            folder.write_record(plan.record)
+            scorer.inputs.pins = folder.record().reads or {}
+            scorer.inputs.add((), ())
+            folder.write_record(plan.record.model_copy(update={"reads": scorer.inputs.pins}))
             return
     else:
         check_destination(folder.path, overwrite=overwrite, is_ours=folder.exists(), inputs=inputs)
     start = _scored_start(plan, scorer)
-    folder.create(plan.record)
+    folder.create(plan.record.model_copy(update={"reads": scorer.inputs.pins}))
     folder.append(start)
     say(f"The best program so far will be in {folder.best(plan.record.suffix)}.")
-
-
-def _check_same(plan: ProgramPlan, folder: EvolutionFolder) -> None:
-    old, new = folder.record().identity, plan.record.identity
-    if changed := [key for key in old | new if old.get(key) != new.get(key)]:
-        raise UsageError(
-            f"{folder.path} holds another evolution, which differs in {', '.join(changed)}.",
-            "Choose another folder with --out, or pass --overwrite to replace it.",
-        )
 
 
 def _scored_start(plan: ScoringPlan, scorer: Scorer) -> Program:

@@ -58,6 +58,7 @@ class Evolution:
         self._seen = {self._start.program}
         self._counts = Counter(each.status for each in self.programs.values() if each.candidate)
         self._progress = Progress("Evolving", self._budget, self._counts.total())
+        self._reads = scorer.inputs.pins
         self._lock, self._engine = threading.Lock(), HeldEngine()
         # Of the rounds that the population has heard, for the rules that stop a search.
         self._top = self._last_gain = -math.inf if self._start.score is None else self._start.score
@@ -202,6 +203,9 @@ class Evolution:
             # The mean of whatever an evaluator reports on giving up is on another scale.
             program = replace(program, status="error", score=None, reason=f"it has no {COMBINED}")
         with self._lock:
+            if (reads := self._scorer.inputs.pins) != self._reads:
+                self._folder.write_record(self._plan.record.model_copy(update={"reads": reads}))
+                self._reads = reads
             self._folder.append(program)
             self.programs[program.candidate] = program
             self._counts[program.status] += 1

@@ -1,15 +1,16 @@
 """One evolution, resolved and checked before any long work."""
 
-import ast
 import json
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from divsearch.config.layers import named_engine
+from divsearch.config.layers import asked_settings, named_engine
+from divsearch.config.recipe import Recipe
+from divsearch.config.tree import Arguments
 from divsearch.core import limits
 from divsearch.core.console import say, warn
 from divsearch.core.errors import UsageError
@@ -17,12 +18,13 @@ from divsearch.core.sampling import Sampling
 from divsearch.core.secrets import hide_in_fields
 from divsearch.core.seeds import content_hash
 from divsearch.evaluation.generation import Generation, plan_for_prompt
-from divsearch.evaluation.subjects import Subject, pick_subjects, sampling_arguments
+from divsearch.evaluation.subjects import pick_subjects, sampling_arguments
 from divsearch.programs.config_file import SCHEMAS, ConfigFile
 from divsearch.programs.options import EvaluatorOptions, EvolveOptions
 from divsearch.programs.prompts import LANGUAGES, Wording
 from divsearch.programs.scoring import count_workers, leading_imports
 from divsearch.programs.source import Rules, read_source
+from divsearch.registry.neighbours import imported_neighbours
 from divsearch.registry.settings import (
     Tree,
     build_options,
@@ -36,7 +38,8 @@ from divsearch.sandbox.workspace import Evaluator
 from divsearch.search.evolve import Evolve
 from divsearch.store.evolution_folder import EvolutionRecord, Program
 from divsearch.store.formats import versions
-from divsearch.store.model_folder import is_starter, weights_fingerprint
+from divsearch.store.model_folder import is_starter
+from divsearch.store.model_pins import model_fingerprint
 from divsearch.store.rows import read_whole
 
 USUAL_TOKENS = 4096
@@ -78,15 +81,14 @@ class ProgramPlan(ScoringPlan):
 
 
 def plan_scoring(
-    program: Path, evaluator: Path, config: ConfigFile, asked: Tree, *, trust_code: bool
+    program: Path, evaluator: Path, config: ConfigFile, arguments: Arguments
 ) -> ScoringPlan:
-    """`asked` has the flags and `--set`, which lie over the config."""
     text, source = read_source(program), read_source(evaluator)
-    imported = _own_modules(evaluator, source)
+    evaluator_hash = _evaluator_hash(evaluator, source)
     known = {name: list(schema.model_fields) for name, schema in SCHEMAS.items()}
     known["search"].remove("oracle")
-    check_keys(asked, known | {"engine": section(asked, "engine")})
-    tree = merge(config.layer(), asked)
+    check_keys(arguments.options, known | {"engine": section(arguments.options, "engine")})
+    tree = _asked(config, arguments)
     scoring = build_options(EvaluatorOptions, section(tree, "evaluator"), "evaluator")
     evolve = build_options(EvolveOptions, section(tree, "evolve"), "evolve")
     suffix = evolve.suffix or program.suffix
@@ -95,8 +97,8 @@ def plan_scoring(
         start=Program(candidate=0, kind="start", program=text),
         evolve=evolve,
         scoring=scoring,
-        evaluator=_sandboxed(evaluator, source, text, suffix, scoring, trust_code),
-        evaluator_hash=content_hash([source, imported]),
+        evaluator=_sandboxed(evaluator, source, text, suffix, scoring, arguments.trust_code),
+        evaluator_hash=evaluator_hash,
         rules=Rules.of(
             program,
             text,
@@ -110,14 +112,13 @@ def plan_scoring(
 def make_plan(
     base: ScoringPlan,
     config: ConfigFile,
-    asked: Tree,
+    arguments: Arguments,
     *,
     model: str | None,
     engine: str | None,
     base_url: str | None,
-    plugins: Sequence[str | Path],
-    trust_code: bool,
 ) -> ProgramPlan:
+    asked, trust_code = arguments.options, arguments.trust_code
     evolve, scoring, suffix = base.evolve, base.scoring, base.evaluator.suffix
     base_url = section(asked, "engine").get("base_url") or base_url
     model = config.choose_model(model, may_serve=not base_url and engine in (None, "openai"))
@@ -125,8 +126,8 @@ def make_plan(
     base_url = base_url or config.options.get("engine.base_url")
     if base_url and engine in (None, "openai"):
         keys = merge(config.server_options(base_url), keys)
-    arguments, remote = sampling_arguments(
-        engine, base_url, {"engine": keys}, plugins=plugins, trust_code=trust_code
+    sampler, remote = sampling_arguments(
+        engine, base_url, {"engine": keys}, plugins=arguments.plugins, trust_code=trust_code
     )
     if config.ignored:
         say(f"These settings of {config.path} are ignored: {', '.join(config.ignored)}.")
@@ -139,7 +140,7 @@ def make_plan(
         )
 
     of_run = {"sampling": subject.config.sampling | {"max_tokens": None}} if subject.config else {}
-    tree = merge(DEFAULTS, of_run, config.layer(), asked)
+    tree = merge(DEFAULTS, of_run, _asked(config, arguments))
     if "children" not in section(asked, "search"):
         tree["search"]["children"] = max(tree["search"]["children"], count_workers(scoring))
     search = build_options(Evolve, section(tree, "search"), "search")
@@ -153,7 +154,7 @@ def make_plan(
         feedback_characters=evolve.feedback_characters,
     )
     generation = plan_for_prompt(
-        remote or named_engine(arguments, arguments.registry()),
+        remote or named_engine(sampler, sampler.registry()),
         subject,
         sampling,
         wording.messages([base.start], as_edit=True),
@@ -163,10 +164,11 @@ def make_plan(
     sections = {"evolve": evolve, "evaluator": scoring, "search": search, "sampling": sampling}
     settings = {name: options.model_dump(mode="json") for name, options in sections.items()}
     settings["evaluator"]["args"] = hide_in_fields(settings["evaluator"]["args"])
+    name = generation.model.name
     identity = {
         "the program": content_hash(base.start.program),
         "the evaluator": base.evaluator_hash,
-        "the model": _model_identity(subject, generation),
+        "the model": model_fingerprint(name) or name,
         **_differing(settings),
         "evolve.answers": wording.answers,
     }
@@ -182,6 +184,11 @@ def make_plan(
     return ProgramPlan(
         **vars(base), search=search, wording=wording, generation=generation, record=record
     )
+
+
+def _asked(config: ConfigFile, arguments: Arguments) -> Tree:
+    """The config takes a recipe's place."""
+    return asked_settings(replace(arguments, recipe=Recipe(config.layer())), SCHEMAS)
 
 
 def _sandboxed(
@@ -209,41 +216,31 @@ def _sandboxed(
     early = [source, *[program] * (suffix == ".py" and "environ" not in source)]
     preload = [name for code in early for name in leading_imports(code)]
     return Evaluator(
-        file=file, source=source, suffix=suffix, preload=preload, paths=paths, variables=options.env
+        file=file,
+        source=source,
+        suffix=suffix,
+        preload=preload,
+        paths=paths,
+        variables=options.env,
+        is_boxed=options.sandbox == "bubblewrap",
     )
 
 
-def _own_modules(evaluator: Path, source: str) -> dict[str, str]:
-    """The text of each module beside the evaluator that it imports, directly or not."""
+def _evaluator_hash(evaluator: Path, source: str) -> str:
+    """With the modules beside it that it imports."""
     try:
-        waiting = [ast.parse(source)]
-        compile(waiting[0], evaluator, "exec")
+        compile(source, evaluator, "exec")
     except (SyntaxError, ValueError) as error:
         raise UsageError(
             f"The evaluator {evaluator} is not Python: {error}.",
             "The program comes first, and its evaluator second.",
         ) from None
-    found: dict[str, str] = {}
-    while waiting:
-        for name in {name for node in ast.walk(waiting.pop()) for name in _imported(node)}:
-            path = evaluator.parent.joinpath(*name.split("."))
-            for file in (path.with_suffix(".py"), path / "__init__.py"):
-                if name not in found and file.is_file():
-                    with suppress(UsageError, SyntaxError, ValueError):
-                        found[name] = read_whole(file, limits.PROGRAM_BYTES)
-                        waiting.append(ast.parse(found[name]))
-    return found
-
-
-def _imported(node: ast.AST) -> list[str]:
-    if isinstance(node, ast.ImportFrom) and node.module:
-        return [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
-    return [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-
-
-def _model_identity(subject: Subject, generation: Generation) -> str:
-    name = generation.model.name if generation.engine.is_remote else subject.model
-    return weights_fingerprint(name) or str(name)
+    texts = {}
+    for name in imported_neighbours(evaluator, source.encode()):
+        module = name.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+        with suppress(UsageError):
+            texts[module] = read_whole(evaluator.parent / name, limits.PROGRAM_BYTES)
+    return content_hash([source, texts])
 
 
 def _differing(settings: Tree) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ValidationError
 
 from divsearch.core.errors import UsageError
+from divsearch.programs.inputs import Inputs
 from divsearch.programs.options import EvaluatorOptions
 from divsearch.sandbox.conversation import Conversation
 from divsearch.sandbox.settings import PATIENCE, SandboxError, Settings
@@ -40,6 +41,8 @@ class _Said(BaseModel):
     error: str | None = None
     trace: str = ""
     output: str = ""
+    opened: list[str] = []
+    listed: list[str] = []
 
 
 class _Unscorable(Exception):
@@ -87,8 +90,9 @@ class Scorer:
     """Each thread keeps a workspace, since bubblewrap dies with the thread that started it."""
 
     def __init__(
-        self, evaluator: Evaluator, options: EvaluatorOptions, kept_characters: int
+        self, evaluator: Evaluator, options: EvaluatorOptions, kept_characters: int, inputs: Inputs
     ) -> None:
+        self.inputs = inputs
         self._evaluator, self._options = evaluator, options
         self._kept_characters = max(kept_characters, MOST_KEPT_CHARACTERS)
         self._settings = Settings(
@@ -162,6 +166,7 @@ class Scorer:
             child = replace(child, status="scored", score=self._cascade(talk, found))
         except _Unscorable as reason:
             child = replace(child, status="error", reason=" ".join(str(reason).split()))
+        self.inputs.add(found.opened, found.listed)
         if found.trace:
             found.artifacts["traceback"] = found.trace
         return replace(
@@ -201,6 +206,7 @@ class Scorer:
         found.metrics |= said.metrics
         found.artifacts |= said.artifacts
         found.output, found.trace = said.output, said.trace
+        found.opened, found.listed = said.opened, said.listed
         if said.error is not None:
             raise _Unscorable(
                 f"{'the evaluator cannot be loaded: ' * (not function)}{said.error:.300}"

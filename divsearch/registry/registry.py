@@ -15,6 +15,7 @@ from pydantic_core import to_jsonable_python
 from divsearch.core.errors import UsageError, describe, unknown_name
 from divsearch.core.plugin import FileFunction, Plugin, default_plugin, listed_kind
 from divsearch.registry import hooks
+from divsearch.registry.importing import load_plugin_files
 from divsearch.registry.plugin_files import PluginFile
 from divsearch.registry.settings import build_options
 
@@ -62,7 +63,7 @@ class Registry:
                     self.set_aside.append(
                         SetAside(plugin.name, package, version, clash, plugin.kind)
                     )
-        self._modules = {file.path.name: file.load() for file in files}
+        self._modules = load_plugin_files(files)
         for file in files:
             module = self._modules[file.path.name]
             if _holds_only_functions(module):
@@ -120,6 +121,14 @@ class Registry:
             elif FileFunction in (field.annotation, *get_args(field.annotation)) and key in options:
                 options[key] = self._function(options[key], f"{prefix}.{key}")
         return build_options(plugin, options, prefix)
+
+    def files_of(self, plugin: Plugin) -> list[PluginFile]:
+        """Those that hold the plugin's class, or a function that one of its options names."""
+        options = [getattr(plugin, name) for name in type(plugin).model_fields]
+        values = [each for own in options for each in (own if isinstance(own, tuple) else [own])]
+        names = {FileFunction.split(v.name)[0].name for v in values if isinstance(v, FileFunction)}
+        entry = self.entries.get((plugin.kind, plugin.name))
+        return [file for file in self.files if file.path.name in {*names, entry and entry.package}]
 
     def defined_in(self, file: str) -> dict[str, Any]:
         """The functions and classes of one of the plugin files, in its order."""

@@ -12,6 +12,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from divsearch.core import limits
 from divsearch.core.errors import UsageError
+from divsearch.core.secrets import hide_in_fields
 
 Tree = dict[str, Any]
 
@@ -98,15 +99,24 @@ def _overlay(old: Any, new: Any) -> Any:
     return merge(new) if is_another_plugin else merge(old, new)
 
 
-def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """The dotted key of every leaf."""
+def flatten(tree: Mapping[Any, Any], prefix: str = "", *, lists: bool = False) -> dict[str, Any]:
+    """The dotted key of every leaf. With `lists`, the members of a list of plugins are numbered."""
     leaves: dict[str, Any] = {}
     for key, value in tree.items():
+        if lists and isinstance(value, list) and value and all(isinstance(v, dict) for v in value):
+            value = dict(enumerate(value))
         if isinstance(value, Mapping):
-            leaves |= flatten(value, f"{prefix}{key}.")
+            leaves |= flatten(value, f"{prefix}{key}.", lists=lists)
         else:
             leaves[f"{prefix}{key}"] = value
     return leaves
+
+
+def without_verl_keys(settings: Tree) -> Tree:
+    """`verl.*` with placeholders for its secrets. Elsewhere in it, a `key` is a field's name."""
+    holds_keys = re.compile(r"\.(?:env_vars|engine_kwargs)\.").search
+    leaves = flatten(settings).items()
+    return as_tree({k: hide_in_fields(v, k) if holds_keys(k) else v for k, v in leaves})
 
 
 def given(**values: Any) -> Tree:

@@ -13,8 +13,8 @@ from divsearch.core.seeds import content_hash
 from divsearch.evaluation.scales import Scales
 from divsearch.report.conditions import as_setting, differences
 from divsearch.report.evaluations import Evaluation
-from divsearch.report.labels import run_labels
 from divsearch.search.intervals import TAIL, Interval, Scale, pooled_interval
+from divsearch.report.labels import model_names, run_labels
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,9 @@ def _identity(evaluation: Evaluation, everything: Sequence[Evaluation]) -> str:
     if result["completions"] or _served_another_model(evaluation, everything):
         return str(evaluation.path.resolve())
     engine = result["engine"]
-    model: list[object] = [evaluation.experiment] if result["run"] else [result["model"]]
+    model: list[object] = [
+        evaluation.experiment if result["run"] else result["fingerprint"] or result["model"]
+    ]
     if evaluation.tag or (evaluation.superseded and evaluation.is_of_its_run):
         model.append(evaluation.tag or str(result["run"]["steps"]))
     elif evaluation.superseded or not result["run"]:
@@ -172,7 +174,7 @@ def _labels(arms: Sequence[Sequence[Evaluation]]) -> list[str]:
         if (own := [each.run.config() for each in seeds if each.run and each.is_of_its_run])
     }
     apart = dict(zip(configs, run_labels(list(configs.values())), strict=True))
-    names, spare = [], []
+    names, spare, models = [], [], model_names([first.result["model"] or "" for first in firsts])
     for index, first in enumerate(firsts):
         run, settings = first.result["run"], _settings_apart(first, firsts)
         step = first.tag or (run["steps"] if first.superseded else None)
@@ -185,7 +187,8 @@ def _labels(arms: Sequence[Sequence[Evaluation]]) -> list[str]:
         ]
         ending = f"@{step}" * (step is not None) + f" ({', '.join(settings)})" * bool(settings)
         name = first.result["label"].removesuffix(f"@{run['steps']}" if run else "")
-        names.append([each + ending for each in (method, name, first.path.name) if each])
+        model = None if run else models[index]
+        names.append([each + ending for each in (method, name, model, first.path.name) if each])
         spare.append(f"{first.path}{ending}")
     counts = Counter(name for own in names for name in set(own))
     return [

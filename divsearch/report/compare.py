@@ -53,7 +53,35 @@ def select(names: Sequence[str | Path]) -> tuple[list[Evaluation], dict[RunFolde
         chosen.setdefault((evaluation.path.resolve(), evaluation.tag), evaluation)
         if (count := len(choices[path])) > 1:
             say(f"Of the {count} evaluations of {path}, this uses {evaluation.path.name}.")
-    return _on_unseen_problems(list(chosen.values())), unevaluated
+    return _on_unseen_problems(_with_warm_ups(list(chosen.values()))), unevaluated
+
+
+def _with_warm_ups(evaluations: list[Evaluation]) -> list[Evaluation]:
+    """With `RUN@0` of each run that had a format warm-up. Methods that shared one have one row."""
+
+    def asked(evaluation: Evaluation) -> list[Any]:
+        return [evaluation.result[key] for key in ("answers", "prompting", "sampling", "seed")]
+
+    found = list(evaluations)
+    for own in evaluations:
+        run = own.run if own.is_of_its_run else None
+        if not (run and own.result["run"]["steps"] and Snapshots(run).at(0).is_dir()):
+            continue
+        others = (e for e in _evaluations_of(run.path) if e.is_of_its_run and _match(e, own))
+        fitting = (e for e in others if not e.result["run"]["steps"] and asked(e) == asked(own))
+        if (start := next(fitting, None)) is None:
+            warn(
+                f"part of what {run.path} learned is from its format warm-up. For a row of that "
+                f"alone, evaluate {run.path}@0 in the same way."
+            )
+        elif not any(
+            each.result["fingerprint"] == start.result["fingerprint"]
+            and asked(each) == asked(start)
+            and _match(each, start)
+            for each in found
+        ):
+            found.append(replace(start, tag="0"))
+    return found
 
 
 def _on_unseen_problems(evaluations: list[Evaluation]) -> list[Evaluation]:

@@ -50,6 +50,9 @@ def _conditions(result: Mapping[str, Any]) -> dict[str, Any]:
     found = {f"task.{key}": value for key, value in task.items()}
     if result["scoring_code"] is not None:
         found["task.code"] = " ".join(result["scoring_code"])
+    found |= {f"reads.{name}": own[:8] for name, own in (result["reads"] or {}).items()}
+    if embedder := result["embedder"]:
+        found["embedder"] = {key: embedder.get(key) for key in ("name", "model")}
     if result["sampling"]:
         found |= {f"sampling.{key}": value for key, value in result["sampling"].items()}
         found["engine.extra_body"] = result["engine"].get("extra_body", {})

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from divsearch.config.identity import experiment_hash, first_release_hash
+from divsearch.config.identity import experiment_hash
 from divsearch.config.metrics import INDEPENDENT
 from divsearch.core.arrays import Floats
 from divsearch.core.errors import UsageError
@@ -21,10 +21,11 @@ from divsearch.search.best import best_curve
 from divsearch.store.eval_folder import PROBLEMS, RESULT, SAMPLES, StoredResult
 from divsearch.store.folders import check_finished
 from divsearch.store.formats import read_record
-from divsearch.store.model_folder import is_named_after, weights_fingerprint
+from divsearch.store.model_pins import model_fingerprint
 from divsearch.store.rows import Row, read_json_lines
 from divsearch.store.run_folder import RunFolder
-from divsearch.store.snapshots import Snapshots, weights_folder
+from divsearch.store.snapshots import FOLDER, Snapshots, weights_folder
+from divsearch.store.upgrade import upgraded_problems, upgraded_result
 
 CURVES = {"best": "scores", "pass": "solved"}
 """The strategies that can be worked out again at any k, and the field that each reads."""
@@ -46,12 +47,15 @@ class Evaluation:
     def open(path: Path) -> "Evaluation":
         check_finished(path)
         stored = read_record(path / RESULT, StoredResult)
-        result, served = stored.model_dump(), (stored.engine or {}).get("model")
-        # Release 0.1.0 took whatever a server had for the run.
-        is_unchecked = served and stored.run and "fingerprint" not in stored.model_fields_set
-        if is_unchecked and not is_named_after(str(served), stored.label):
-            result |= {"label": served, "model": served, "run": None}
-        return Evaluation(path, result)
+        found = Evaluation(path, stored.model_dump())
+        run, step = found.run, (stored.run or {}).get("steps", 0)
+        fields = upgraded_result(
+            stored.model_dump(exclude_unset=True),
+            run.path if run else None,
+            found._weights_at(step),
+            is_inside=found._is_inside,
+        )
+        return Evaluation(path, found.result | fields)
 
     @cached_property
     def at_best(self) -> "Evaluation":
@@ -94,7 +98,7 @@ class Evaluation:
         lines = [line for _, line in read_json_lines(self.path / PROBLEMS)]
         if len(lines) != self.result["problems"]:
             raise self._damaged(PROBLEMS)
-        return lines
+        return upgraded_problems(lines, has_failures=self.has_failures)
 
     def samples(self) -> dict[str, list[Row]]:
         by_id: dict[str, list[Row]] = {problem["id"]: [] for problem in self._all_problems}
@@ -120,23 +124,28 @@ class Evaluation:
         config, then = run.config(), self.result["run"]
         if (then["steps"], then["seed"]) != (config.train["steps"], config.seed):
             return True
-        if self.result["fingerprint"] and (now := weights_fingerprint(run.model)):
-            return bool(now != self.result["fingerprint"])
-        # Replacing a run removes the evaluations in it.
-        is_inside = self.path.resolve().parent == run.evals.resolve()
-        return not is_inside and then["experiment"] != first_release_hash(config)
+        now = model_fingerprint(run.model)
+        return bool(now and self.result["fingerprint"] and now != self.result["fingerprint"])
 
     @cached_property
     def is_of_its_run(self) -> bool:
         """Whether its weights are its run's, now or at an earlier step, as far as can be seen."""
         if (run := self.run) is None or not self.superseded:
             return run is not None
-        then = self.result["run"]
-        folder = Snapshots(run).folders().get(then["steps"])
-        if folder and weights_folder(self.result["model"]) and folder != run.model:
-            return bool(weights_fingerprint(folder) == self.result["fingerprint"])
-        is_inside = self.path.resolve().parent == run.evals.resolve()
-        return is_inside and then["steps"] < run.config().train["steps"]
+        step = self.result["run"]["steps"]
+        if (folder := self._weights_at(step)) and folder != run.model:
+            return bool(model_fingerprint(folder) == self.result["fingerprint"])
+        return self._is_inside and step < run.config().train["steps"]
+
+    @property
+    def _is_inside(self) -> bool:
+        return bool(self.run and self.path.resolve().parent == self.run.evals.resolve())
+
+    def _weights_at(self, step: int) -> Path | None:
+        """Its run's, in the form that it was evaluated in: a snapshot, or a whole model."""
+        folder = self.run and Snapshots(self.run).folders().get(step)
+        is_snapshot = FOLDER.fullmatch(Path(self.result["model"] or "").name)
+        return folder if folder and (is_snapshot or not weights_folder(folder)) else None
 
     @cached_property
     def experiment(self) -> str:
@@ -209,9 +218,7 @@ class Evaluation:
 
     def values(self, metric: str) -> Floats | None:
         """Each problem's, as stored or worked out again. NaN where the metric leaves one out."""
-        # Release 0.1.0 left failed rollouts out of the values that it stored.
-        is_sound = not self.has_failures or "values_at_best" in self.problems[0]
-        if is_sound and metric in self.problems[0]["values"]:
+        if metric in self.problems[0]["values"]:
             key = "values_at_best" if self.failures_solve else "values"
             return np.array([problem[key][metric] for problem in self.problems], dtype=float)
         point = POINT.fullmatch(metric)

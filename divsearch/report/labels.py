@@ -2,17 +2,20 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import count, zip_longest
 from pathlib import Path
 from typing import Any, cast
 
 from divsearch.config.defaults import LOSSES
 from divsearch.config.identity import SEEDS, identity
 from divsearch.core.estimator import Estimator
+from divsearch.core.seeds import content_hash
 from divsearch.registry.registry import Registry
 from divsearch.registry.settings import flatten
 from divsearch.report.conditions import as_setting
 from divsearch.store.run_folder import RunConfig
 
+HASHED = ("plugins.", "reads.")
 FOLLOW_THE_METHOD = ("answers", "method.", "embedder.", "sampling.max_tokens")
 FOLLOW_THE_METHOD_TOO = ("train.group_size", "train.loss_average")
 """Between methods these differ as a matter of course, so they tell apart only runs of one."""
@@ -23,7 +26,10 @@ def differing_settings(runs: Sequence[RunConfig]) -> list[dict[str, Any]]:
 
     One at its default is named only beside a run of the same method that has changed it.
     """
-    settings = list(map(_own_settings, runs))
+    models = model_names([run.model for run in runs], [run.model_pins for run in runs])
+    settings = [
+        {**_own_settings(run), "model": name} for run, name in zip(runs, models, strict=True)
+    ]
     found = []
     for run, own in zip(runs, settings, strict=True):
         pairs = [
@@ -33,7 +39,7 @@ def differing_settings(runs: Sequence[RunConfig]) -> list[dict[str, Any]]:
         ]
         akin = [theirs for other, theirs in pairs if other.method["name"] == run.method["name"]]
         every = [theirs for _, theirs in pairs]
-        of_model = [theirs for other, theirs in pairs if other.model == run.model]
+        of_model = [theirs for _, theirs in pairs if theirs["model"] == own["model"]]
         whole = flatten(run.model_dump())
         usual = {key: whole[key] for theirs in akin for key in theirs if key in whole}
         apart = {}
@@ -44,6 +50,24 @@ def differing_settings(runs: Sequence[RunConfig]) -> list[dict[str, Any]]:
                 apart[key] = value
         found.append(apart)
     return found
+
+
+def model_names(places: Sequence[str], pins: Sequence[object] = ()) -> list[str]:
+    """The shortest end of each path that tells it from the others.
+
+    Copies of a model have one name, and models that were in one place each have a hash after it.
+    """
+    known = [content_hash(own or place) for place, own in zip_longest(places, pins)]
+    first = dict(reversed(list(zip(known, places, strict=True))))
+    paths = {key: Path(place.removesuffix("/model")).parts for key, place in first.items()}
+
+    def name(key: str) -> str:
+        own, others = paths[key], [parts for other, parts in paths.items() if other != key]
+        unlike = [parts for parts in others if parts != own]
+        depth = next(n for n in count(1) if all(parts[-n:] != own[-n:] for parts in unlike))
+        return "/".join(own[-depth:]) + f"#{key[:6]}" * (own in others)
+
+    return list(map(name, known))
 
 
 def run_labels(runs: Sequence[RunConfig]) -> list[str]:
@@ -71,7 +95,7 @@ def _follows_the_method(key: str) -> bool:
 
 def _ending(key: str) -> str:
     key = key.removesuffix(".name")
-    return key if key.startswith("plugins.") else key.rpartition(".")[2]
+    return key if key.startswith(HASHED) else key.rpartition(".")[2]
 
 
 def _own_settings(run: RunConfig) -> dict[str, Any]:
@@ -84,6 +108,7 @@ def _own_settings(run: RunConfig) -> dict[str, Any]:
         key: value
         for key, value in identity(run).items()
         if key not in (*SEEDS, "answers", "method.name", "task.name", "warmup.answers")
+        if not key.startswith("model")
         if key not in implied or value != implied[key]
     }
     if run.train["dual_clip"] is None and run.train["ratio"] == "token":
@@ -92,7 +117,5 @@ def _own_settings(run: RunConfig) -> dict[str, Any]:
         del own["loss"]
     if not run.train["overlong_tokens"]:
         own.pop("train.overlong_tokens", None)
-    path = Path(run.model)
-    own["model"] = path.parent.name if path.name == "model" else path.name
     own["data"] = own.pop("data.hash")[:8]
-    return {key: value[:8] if key.startswith("plugins.") else value for key, value in own.items()}
+    return {key: value[:8] if key.startswith(HASHED) else value for key, value in own.items()}

@@ -53,7 +53,8 @@ def runs(*folders: str | Path) -> list[dict[str, Any]]:
                 "steps": config.train["steps"],
                 "reward": history[-1]["reward"] if history else None,
                 "validation": {key: checked[-1][f"validation/{key}"]} if checked else {},
-                "best_step": best_step(history, config.train),
+                "best_step": best_step(history, config),
+                "best_is_below_start": bool(Snapshots(run).best_below_start()),
                 "settings": settings,
             }
         )
@@ -76,7 +77,7 @@ def rollouts(
     if not (steps := folder.rollouts.steps()):
         raise UsageError(
             f"{folder.path} has stored no rollouts.",
-            "Wait for its first step. A run of 0.1.0, or with train.keep_rollouts=none, has none.",
+            "Wait for its first step, or train with train.keep_rollouts=sample.",
         )
     if step is not None and step not in steps:
         raise UsageError(
@@ -115,7 +116,8 @@ def runs_table(listed: Sequence[Row]) -> RenderableType:
             run["state"],
             f"{run['step']}/{run['steps']}",
             figure(run["reward"]),
-            " ".join(f"{name} {value:.3f}" for name, value in run["validation"].items()),
+            " ".join(f"{name} {value:.3f}" for name, value in run["validation"].items())
+            + ", below step 0" * run["best_is_below_start"],
             ", ".join(filter(None, apart)),
         ]
         table.add_row(*map(_plain, cells))

@@ -57,6 +57,7 @@ class Evaluator:
     """What it may read beside its own folder."""
     variables: Sequence[str] = ()
     """The environment variables that it is given."""
+    is_boxed: bool = True
 
 
 class Workspace(Sandbox):

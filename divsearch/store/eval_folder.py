@@ -82,9 +82,10 @@ class StoredResult(ResultHead):
     engine: dict[str, Any] | None
     search: dict[str, dict[str, Any]]
     overlap: dict[str, Any] | None = None
-    # Release 0.1.0 wrote none of these.
     fingerprint: str | None = None
     scoring_code: list[str] | None = None
+    reads: dict[str, str] | None = None
+    embedder: dict[str, Any] | None = None
     max_tokens_from: str | None = None
 
 

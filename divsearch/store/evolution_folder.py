@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args
 
@@ -15,6 +16,7 @@ from divsearch.core.errors import UsageError, describe
 from divsearch.store.atomic import building, write_whole
 from divsearch.store.formats import Record, holds_record, read_record
 from divsearch.store.ownership import TEMPORARIES, Layout
+from divsearch.store.upgrade import upgraded_evolution
 
 COMBINED = "combined_score"
 Status = Literal["scored", "error", "duplicate", "rejected", "truncated", "unparsed"]
@@ -71,6 +73,8 @@ class EvolutionRecord(Record):
     suffix: str = Field(pattern=r"^[^/\\]*$")
     identity: dict[str, Any]
     """What must stay the same for the search to go on."""
+    reads: dict[str, str] | None = None
+    """Fingerprints of the evaluator's data, by its path from the evaluator's folder."""
     settings: dict[str, Any]
     versions: dict[str, str]
 
@@ -88,8 +92,11 @@ class EvolutionFolder:
     def exists(self) -> bool:
         return holds_record(self.path / RECORD, EvolutionRecord)
 
-    def record(self) -> EvolutionRecord:
-        return read_record(self.path / RECORD, EvolutionRecord)
+    def record(self, model: str | None = None) -> EvolutionRecord:
+        """`model` is the one that it may go on with."""
+        return read_record(
+            self.path / RECORD, EvolutionRecord, partial(upgraded_evolution, model=model)
+        )
 
     def best(self, suffix: str) -> Path:
         return self.path / f"best{suffix}"

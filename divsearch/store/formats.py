@@ -2,6 +2,7 @@
 
 import json
 import platform
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -36,13 +37,20 @@ def versions(*others: str) -> dict[str, str]:
     return {"python": platform.python_version()} | {p: v for p, v in found.items() if v}
 
 
-def read_record(path: Path, schema: type[RecordT]) -> RecordT:
+def read_record(
+    path: Path, schema: type[RecordT], upgrade: Callable[[Any], Any] | None = None
+) -> RecordT:
+    """`upgrade` brings the fields that an earlier release wrote up to date."""
     try:
         is_yaml = path.suffix == ".yaml"
         fields = read_yaml(path) if is_yaml else json.loads(read_whole(path, limits.RECORD_BYTES))
     except (ValueError, RecursionError, yaml.YAMLError) as error:
         raise _damaged(path, describe(error)) from error
-    return as_record(fields, schema, path)
+    record = as_record(fields, schema, path)
+    try:
+        return as_record(upgrade(fields), schema, path) if upgrade else record
+    except (KeyError, TypeError) as error:
+        raise _damaged(path, describe(error)) from error
 
 
 def read_yaml(path: Path, loader: type[StrictLoader] = StrictLoader) -> Any:

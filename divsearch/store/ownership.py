@@ -52,8 +52,9 @@ def _any_of(*patterns: str) -> str:
     return f"(?:{'|'.join(patterns)})"
 
 
-PLUGINS = r"plugins/(?:[^/]+\.py|__pycache__/.+)"
+PLUGINS = r"plugins/(?:.+\.py|origins\.json|__pycache__/.+)"
 TEMPORARIES = r"(?:.+/)?\.[^/]+\.(?:partial|replaced|lock)(?:/.+)?"
+TRAINED_ON = r"trained_on\.jsonl\.gz"
 MODEL_FILES = _any_of(
     r"(?:config|generation_config|tokenizer|tokenizer_config|special_tokens_map)\.json",
     r"(?:added_tokens|vocab|chat_template|(?:video_)?(?:pre)?processor_config)\.json",
@@ -74,13 +75,18 @@ DATA = Layout(
         r"manifest\.json|(?:train|validation|test)\.parquet|images/[0-9a-f]{64}\.[a-z]+", PLUGINS
     )
 )
-MODEL = Layout(_any_of(MODEL_FILES, r"warmup\.json"))
+MODEL = Layout(_any_of(MODEL_FILES, r"warmup\.json", TRAINED_ON))
 EXPORT = Layout(
-    _any_of(MODEL_FILES, r"README\.md|export\.json|adapter_config\.json|adapter_model\.safetensors")
+    _any_of(
+        MODEL_FILES,
+        r"README\.md|export\.json|adapter_config\.json|adapter_model\.safetensors",
+        TRAINED_ON,
+    )
 )
 RUN = Layout(
     _any_of(
-        r"config\.yaml|metrics\.jsonl|format_warmup\.json|trained_on\.jsonl\.gz|verl\.log",
+        r"config\.yaml|metrics\.jsonl|format_warmup\.json|verl\.log",
+        TRAINED_ON,
         r"tensorboard/events\.[^/]+|wandb/.+",
         rf"checkpoints/(?:damaged-)?step-[\d-]+/{CHECKPOINT_FILES}",
         r"rollouts\.jsonl|first_validation\.json|snapshots/(?:step|best)-\d+/weights\.safetensors",

@@ -5,11 +5,12 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 import yaml
-from pydantic import BaseModel, field_validator
+from pydantic import BaseModel, Field
 
 from divsearch.core.errors import UsageError
 from divsearch.registry.plugin_files import PluginFile, copy_plugin_files
@@ -17,23 +18,23 @@ from divsearch.store import ownership
 from divsearch.store.atomic import building, discard, write_whole
 from divsearch.store.folders import home, is_unfinished
 from divsearch.store.formats import Record, read_record
+from divsearch.store.model_pins import model_pins
 from divsearch.store.rollout_log import RolloutLog
+from divsearch.store.upgrade import upgraded_run
 
-CONFIG = "config.yaml"
+CONFIG, TRAINED_ON = "config.yaml", "trained_on.jsonl.gz"
 
 
 class DataReference(BaseModel):
     path: str
+    name: str = ""
+    """In a mixture, its problems' ids begin with this, even once the folder has another."""
     hash: str
     """Of the train and validation problems."""
-    held_out_by_id: bool = True
-    """How data with no validation file was divided. Only the first release went by ids."""
+    held_out_by_id: bool = False
+    """Data with no validation file was divided by its ids, and not by its content."""
     too_long: int = 0
     """How many of those are left out, because the model cannot hold their prompts."""
-
-    def existing_path(self) -> Path | None:
-        """None once the run has moved to a place where the data is not."""
-        return Path(self.path) if Path(self.path).is_dir() else None
 
 
 class Source(BaseModel):
@@ -48,7 +49,12 @@ class RunConfig(Record):
 
     label: str | None = None
     """Its name in tables."""
+    folder: str | None = None
+    """Where the run was when this was written, so that what moved with it can be found."""
+    by_sweep: bool = False
     model: str
+    model_pins: dict[str, str | None] | None = None
+    """Of the starting model. None for the starter, which follows from the data and `warmup`."""
     seed: int
     backend: str
     loss: str
@@ -71,13 +77,16 @@ class RunConfig(Record):
     """The recipe's evaluation section."""
     plugins: dict[str, str]
     """The SHA-256 of each `--plugin` file."""
+    reads: dict[str, str] | None = None
+    """Fingerprints of what those files import and read, and of the models that score or embed.
+    None if they are not known."""
+    validated_after: int = 0
+    """The step after which validation had its present settings."""
+    had_a_model: bool = False
+    """Other weights were in `model/` before, which a server may still hold."""
+    old_defaults: list[str] = Field(default_factory=list)
+    """The settings that have the default of the run's own day, and not today's."""
     versions: dict[str, str]
-
-    @field_validator("train")
-    @classmethod
-    def _as_it_trained(cls, train: dict[str, Any]) -> dict[str, Any]:
-        """A run of 0.1.0 had no such penalty, and keeps none."""
-        return train | {"run_on_penalty": train.get("run_on_penalty", 0.0)}
 
     @property
     def sources(self) -> list[Source]:
@@ -88,8 +97,9 @@ class RunConfig(Record):
         return "+".join(dict.fromkeys(source.task["name"] for source in self.sources))
 
     @property
-    def is_from_first_release(self) -> bool:
-        return "format_steps" not in self.train
+    def needs_starting_weights(self) -> bool:
+        """Whether it goes on using them, for its KL term, its adapters or its frozen layers."""
+        return any(self.train.get(key) for key in ("kl", "lora_rank", "freeze_vision"))
 
 
 @dataclass(frozen=True)
@@ -139,8 +149,8 @@ class RunFolder:
 
     @property
     def trained_on(self) -> Path:
-        """Fingerprints of its training problems. A run of the first release has none."""
-        return self.path / "trained_on.jsonl.gz"
+        """Fingerprints of its training problems."""
+        return self.path / TRAINED_ON
 
     @property
     def evals(self) -> Path:
@@ -155,19 +165,38 @@ class RunFolder:
         has_files = (self.path / CONFIG).is_file() and self.metrics.is_file()
         return has_files and not is_unfinished(self.path)
 
-    def config(self) -> RunConfig:
-        return read_record(self.path / CONFIG, RunConfig)
+    def config(self, model: str | None = None) -> RunConfig:
+        """With the paths that its inputs have now. `model` may be its starting model's."""
+        upgrade = partial(upgraded_run, run=self.path, model=model)
+        config = read_record(self.path / CONFIG, RunConfig, upgrade)
+        for data in (source.data for source in config.sources):
+            data.path = self._moved(config, data.path) or data.path
+        if moved := self._moved(config, config.model):
+            is_elsewhere = Path(config.model).is_dir() and model_pins(moved) != config.model_pins
+            config.model = config.model if is_elsewhere else moved
+        return config
+
+    def _moved(self, config: RunConfig, path: str) -> str | None:
+        """The place of a folder that has been moved or copied along with the run."""
+        here = self.path.resolve()
+        if config.folder in (None, str(here)) or not Path(path).is_absolute():
+            return None
+        moved = os.path.normpath(here / os.path.relpath(path, config.folder))
+        return moved if Path(moved).is_dir() else None
 
     @contextmanager
     def creating(self, config: RunConfig, plugin_files: Sequence[PluginFile]) -> Iterator[Self]:
         """A temporary folder, which takes the place of any earlier run when the block ends."""
         with building(self.path, ownership.RUN, durable=True) as path:
             temporary = type(self)(path)
-            temporary.write_config(config)
+            is_replacement = self.model.exists()
+            temporary.write_config(
+                config.model_copy(update={"had_a_model": is_replacement}), self.path
+            )
             temporary.metrics.touch()
             temporary.checkpoints.mkdir()
             temporary.evals.mkdir()
-            copy_plugin_files(plugin_files, path)
+            copy_plugin_files(plugin_files, path, self.path)
             yield temporary
 
     def discard_model(self) -> None:
@@ -175,8 +204,9 @@ class RunFolder:
             ownership.keep_aside(self.model / path, self.path, "model" / path)
         discard(self.model)
 
-    def write_config(self, config: RunConfig) -> None:
-        write_whole(self.path / CONFIG, yaml.safe_dump(config.model_dump(), sort_keys=False))
+    def write_config(self, config: RunConfig, place: Path | None = None) -> None:
+        fields = config.model_dump() | {"folder": str((place or self.path).resolve())}
+        write_whole(self.path / CONFIG, yaml.safe_dump(fields, sort_keys=False))
 
     def log(self, metrics: Mapping[str, float | None]) -> None:
         with self.metrics.open("a", encoding="utf-8") as file:

@@ -78,10 +78,7 @@ class SampleCache:
             fields = json.loads(self._reader.readline().partition(b" ")[2])
             for name, kind in (("tokens", tuple), ("log_probs_T", np.array)):
                 fields[name] = None if fields[name] is None else kind(fields[name])
-            # Release 0.1.0 dropped special tags in decoding, and a server's tool calls.
-            if "tool_calls" not in fields and (fields["tokens"] is not None or not fields["text"]):
-                return None
-            fields["tool_calls"] = tuple(ToolCall(**call) for call in fields.get("tool_calls", ()))
+            fields["tool_calls"] = tuple(ToolCall(**call) for call in fields["tool_calls"])
             return Rollout(**fields)
         return None
 

@@ -15,10 +15,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from divsearch.core.console import warn
 from divsearch.core.errors import UsageError
+from divsearch.core.pins import changes
 from divsearch.store.atomic import building, discard
 from divsearch.store.folders import check_finished
-from divsearch.store.run_folder import RunFolder
+from divsearch.store.model_pins import MEANINGS, WEIGHTS_PIN, model_files, model_pins, weight_files
+from divsearch.store.run_folder import RunConfig, RunFolder
 
 WEIGHTS, CHECKSUMS = "weights.safetensors", "checksums.json"
 BEST, ALL = "best", "all"
@@ -53,11 +56,37 @@ class Snapshots:
         if tag != BEST:
             cause = "names several models" if tag == ALL else "names no step"
             raise UsageError(f"{self.run.path}@{tag} {cause}.", "Give a step's number, or best.")
-        if (step := best_step(self.run.history(), self.run.config().train)) is None:
+        if (step := best_step(self.run.history(), self.run.config())) is None:
             raise UsageError(
                 f"{self.run.path} has no score on validation, so it has no best step.",
                 "Train with a train.validate_every of at most the run's length.",
             )
+        if shortfall := self.best_below_start():
+            warn(shortfall)
+        return step
+
+    def best_below_start(self) -> str | None:
+        """In words, if no trained step has done as well on validation as step 0."""
+        config, lines = self.run.config(), {line["step"]: line for line in self.run.validations()}
+        if config.validated_after or (step := best_step(self.run.history(), config)) is None:
+            return None
+        key = _criterion(lines[step])
+        if (start := lines.get(0, {}).get(key)) is None or start <= lines[step][key]:
+            return None
+        name = f"{self.run.path}@0" if 0 in self.folders() else config.model
+        return (
+            f"training made {self.run.path} worse on validation: its best step, {step}, has a "
+            f"{key.removeprefix('validation/')} of {lines[step][key]:.3f}, and before step 1 "
+            f"{name} had {start:.3f}."
+        )
+
+    def keep_best(self) -> int | None:
+        """For good, and not only until a later step beats it. Returns its step."""
+        step = best_step(self.run.history(), self.run.config())
+        if step is None or not self.at(step, BEST).exists():
+            return None
+        if not self.at(step).exists():
+            self.link(self.at(step, BEST), self.at(step))
         return step
 
     def folder_of(self, step: int) -> Path:
@@ -92,19 +121,26 @@ class Snapshots:
     def prune_best(self, saved: int) -> None:
         """The best up to the last checkpoint stays too, since a kill would go back to that."""
         if found := _numbered(self.run.snapshots, BEST):
-            history, train = self.run.history(), self.run.config().train
+            history, config = self.run.history(), self.run.config()
             for step in found.keys() - {
-                best_step(history, train),
-                best_step(history[:saved], train),
+                best_step(history, config),
+                best_step(history[:saved], config),
             }:
                 discard(found[step])
 
 
-def best_step(history: Sequence[Mapping[str, Any]], train: Mapping[str, Any]) -> int | None:
-    """By best@k on validation, at the run's own k. The earliest wins a tie."""
-    key = f"validation/best@{train['validate_k']}"
-    validated = [line for line in history if line.get(key) is not None]
-    return max(validated, key=lambda line: line[key])["step"] if validated else None
+def best_step(history: Sequence[Mapping[str, Any]], config: RunConfig) -> int | None:
+    """By validation's best@k, among steps that were validated alike. The earliest wins a tie."""
+    scored = [line for line in history if line.get(_criterion(line)) is not None]
+    alike = [line for line in scored if line["step"] > config.validated_after] or scored
+    alike = [line for line in alike if _criterion(line) == _criterion(alike[-1])]
+    return max(alike, key=lambda line: line[_criterion(line)])["step"] if alike else None
+
+
+def _criterion(line: Mapping[str, Any]) -> str:
+    """Its best@k with the largest k, which was the run's `validate_k` at that step."""
+    keys = (key for key in line if key.startswith("validation/best@"))
+    return max(keys, key=lambda key: int(key.rpartition("@")[2]), default="")
 
 
 def split_step(name: str | Path) -> tuple[RunFolder, str] | None:
@@ -129,9 +165,27 @@ def base_of(run: RunFolder) -> str:
         return str(run.model.resolve())
     if config.model == "starter":
         raise UsageError(
-            f"{run.path} is from version 0.1.0, and has no copy of its starter.",
+            f"{run.path} has no copy of its starter.",
             f"Resume it once, with `divsearch train --resume --out {run.path}`.",
         )
+    location = starting_model(config)
+    if config.model_pins and (now := model_pins(location)):
+        is_partial = config.train["lora_rank"] or config.train.get("freeze_vision")
+        for name in changes(config.model_pins, now).keys() - {None if is_partial else WEIGHTS_PIN}:
+            raise UsageError(
+                f"The steps of {run.path} are laid over {config.model}, and the {MEANINGS[name]} "
+                "of that model changed after the run began.",
+                f"Put the earlier model back{f', or use {run.path} itself' * run.model.is_dir()}.",
+            )
+    return location
+
+
+def starting_model(config: RunConfig) -> str:
+    """Its `model`, or if the hub has moved on from it, the run's own commit in the hub's cache."""
+    pins, latest = config.model_pins, model_files(config.model)
+    if pins and latest and latest != Path(config.model) and model_pins(latest) != pins:
+        earlier = (each for each in latest.parent.iterdir() if model_pins(each) == pins)
+        return str(next(filter(weight_files, earlier), config.model))
     return config.model
 
 

@@ -12,10 +12,10 @@ from divsearch.core.errors import DivsearchError
 from divsearch.core.estimator import Step
 from divsearch.core.problem import Problem
 from divsearch.core.rollout import Rollout
-from divsearch.core.seeds import derive_rng, derive_seed
+from divsearch.core.seeds import derive_seed
 from divsearch.runner.collect import Attempts, collect
 from divsearch.training.metrics import Metrics, by_task, replay_metrics
-from divsearch.training.mixture import mixed_batch, mixed_order, part_of
+from divsearch.training.mixture import batch_for, part_of, reserve_order
 from divsearch.training.plan import Plan, ask
 from divsearch.training.replay import Replay
 
@@ -25,33 +25,20 @@ Update = Sequence[Sequence[Rollout]]
 """The rollouts that one optimiser step learns from, by group."""
 
 
-def batch_for(
-    problems: Sequence[Problem], options: ResolvedTrainOptions, step: Step
-) -> list[Problem]:
-    """It keeps no state, so a resumed run cannot drift. An epoch drops its last, short batch."""
-    size, number = options.batch_size, step.index // options.steps_per_batch
-    epoch, position = divmod(number, len(problems) // size)
-    order = derive_rng(step.seed, "epoch", epoch).permutation(len(problems))
-    return [problems[i] for i in order[position * size : (position + 1) * size]]
-
-
 def sample_batch(
     plan: Plan, engine: Engine, replay: Replay, step: Step
 ) -> tuple[list[Attempts], list[Attempts], Metrics]:
     """The groups to learn from, those that dynamic sampling dropped, and the metrics of both."""
     options = plan.train
-    if len(plan.parts) > 1:
-        number = step.index // options.steps_per_batch
-        problems = mixed_batch(plan.parts, plan.shares, options.batch_size, number, step.seed)
-    else:
-        problems = batch_for(plan.parts[0].train, options, step)
+    problems = batch_for(plan.parts, options, step)
     sampled = _attempt(plan, engine, replay, problems, step)
     _check_failures(plan, sampled, step)
     replay.keep(sampled, step)
     kept, filtering = sampled, Metrics()
     if options.dynamic_sampling:
         kept, retries = list(filter(is_informative, sampled)), 0
-        reserves = _reserves(plan, problems, step)
+        taken = {problem.id for problem in problems}
+        reserves = [p for p in reserve_order(plan.parts, options, step) if p.id not in taken]
         while len(kept) < options.batch_size and reserves and retries < options.sampling_retries:
             missing = options.batch_size - len(kept)
             count = min(options.batch_size, math.ceil(missing * len(sampled) / max(1, len(kept))))
@@ -88,15 +75,6 @@ def split_updates(batch: Sequence[Attempts], options: ResolvedTrainOptions) -> l
         for share in np.array_split(np.arange(len(batch)), options.updates)
     )
     return [update for update in updates if update]
-
-
-def _reserves(plan: Plan, batch: Sequence[Problem], step: Step) -> list[Problem]:
-    """The other problems, in the order in which dynamic sampling calls on them."""
-    taken, problems = {problem.id for problem in batch}, plan.parts[0].train
-    if len(plan.parts) > 1:
-        return [p for p in mixed_order(plan.parts, plan.shares, step) if p.id not in taken]
-    order = derive_rng(step.seed, "reserves", step.index).permutation(len(problems))
-    return [problems[i] for i in order if problems[i].id not in taken]
 
 
 def _attempt(

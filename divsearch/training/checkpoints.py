@@ -1,6 +1,5 @@
 """A run's checkpoints: what the loop keeps, beside the backend's own files."""
 
-import hashlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -13,14 +12,10 @@ from divsearch.core.errors import UsageError, describe
 from divsearch.store.atomic import building, discard
 from divsearch.store.eval_folder import unused_folder
 from divsearch.store.formats import NewerFormat, Record, read_record
-from divsearch.store.model_folder import weight_files
 from divsearch.store.snapshots import CHECKSUMS, crc32
-from divsearch.training.plan import Plan
 from divsearch.training.replay import StoredGroup
 
 STATE = "state.json"
-
-SAMPLES, SAMPLE_BYTES = 256, 4096
 
 
 class CheckpointState(Record):
@@ -29,8 +24,6 @@ class CheckpointState(Record):
     step: int
     estimator: dict[str, Any]
     replay: dict[str, StoredGroup]
-    starting_weights: str | None
-    """Their mark, if the run goes on using them."""
 
 
 class Checksums(Record):
@@ -115,39 +108,3 @@ def unloadable(folder: Path, error: BaseException) -> UsageError:
         f"The checkpoint {folder} cannot be loaded ({describe(error)}).",
         "Remove that folder to resume from the one before it.",
     )
-
-
-def starting_mark(plan: Plan) -> str | None:
-    """A hash of samples of its weights, since they may be large. None if checkpoints hold all."""
-    if not (plan.train.kl or plan.train.lora_rank or plan.train.freeze_vision):
-        return None
-    files = [
-        file
-        for folder in filter(None, map(_folder, plan.source.locations()))
-        for file in weight_files(folder) or sorted(folder.glob("*.bin"))
-    ]
-    digest = hashlib.sha256()
-    for path in files:
-        with path.open("rb") as file:
-            for sample in range(SAMPLES):
-                file.seek(path.stat().st_size * sample // SAMPLES)
-                digest.update(file.read(SAMPLE_BYTES))
-    return digest.hexdigest() if files else None
-
-
-def check_unchanged(plan: Plan, stored: str | None, found: str | None) -> None:
-    if stored and found and stored != found:
-        raise UsageError(
-            f"The weights of {plan.record.model} are not those that this run began from, and it "
-            "still needs them for its adapters, frozen layers or KL term.",
-            "Put the earlier ones back, or start a new run without --resume.",
-        )
-
-
-def _folder(location: str) -> Path | None:
-    if Path(location).is_dir():
-        return Path(location)
-    from huggingface_hub import try_to_load_from_cache
-
-    config = try_to_load_from_cache(location, "config.json")
-    return Path(config).parent if isinstance(config, str) else None

@@ -7,15 +7,16 @@ import yaml
 
 from divsearch.core.console import say
 from divsearch.core.errors import UsageError, unknown_name
+from divsearch.evaluation.overlap import keep_trained_on
 from divsearch.store import ownership
 from divsearch.store.atomic import building, claimed
 from divsearch.store.folders import check_destination
 from divsearch.store.formats import Record, holds_record, versions
 from divsearch.store.model_folder import STARTER
+from divsearch.store.model_pins import EXPORT_RECORD, model_pins
 from divsearch.store.run_folder import RunConfig, RunFolder
-from divsearch.store.snapshots import WEIGHTS, Snapshots, base_of, model_location, split_step
+from divsearch.store.snapshots import WEIGHTS, Snapshots, model_location, split_step
 
-RECORD = "export.json"
 PRECISIONS = ("float32", "bfloat16", "float16")
 
 
@@ -24,6 +25,8 @@ class ExportRecord(Record):
     step: int
     adapter: bool
     precision: str
+    base_pins: dict[str, str] | None = None
+    """Of the model that an adapter belongs on."""
     versions: dict[str, str]
 
 
@@ -50,16 +53,15 @@ def export(
     if adapter:
         location = _adapter_weights(folder, config, step, location)
     with claimed(target):
-        is_ours = holds_record(target / RECORD, ExportRecord)
+        is_ours = holds_record(target / EXPORT_RECORD, ExportRecord)
         check_destination(target, overwrite=overwrite, is_ours=is_ours, inputs=[location])
 
         import torch
 
-        from divsearch.models.checkpoint import CheckpointSource
         from divsearch.models.source import ModelSource, save_model
 
         source = ModelSource.open(location, trust_code=trust_code)
-        if adapter and isinstance(source, CheckpointSource) and source.base.make:
+        if adapter and source.base and source.base.make:
             raise UsageError(
                 f"{folder.path} began from {source.base.name}, which PEFT cannot load as a base.",
                 "Export the whole model, without --adapter.",
@@ -71,21 +73,26 @@ def export(
             step=step,
             adapter=adapter,
             precision=precision,
+            base_pins=model_pins(source.base.name) if adapter and source.base else None,
             versions=versions(),
         )
         with building(target, ownership.EXPORT, durable=True) as temporary:
             if adapter:
-                assert isinstance(source, CheckpointSource)
-                adapted = source.adapted().to(getattr(torch, precision))
-                adapted.peft_config["default"].base_model_name_or_path = base_of(folder)
+                assert source.trained and source.base
+                adapted = source.trained.adapted(source.base.load(torch.float32))
+                adapted = adapted.to(getattr(torch, precision))
+                adapted.peft_config["default"].base_model_name_or_path = source.base.name
                 adapted.save_pretrained(temporary, save_embedding_layers=False)
                 source.chat.tokenizer.save_pretrained(temporary)
             else:
                 model = source.load(torch.float32).to(getattr(torch, precision))
                 save_model(model, source.chat, temporary)
+            keep_trained_on(temporary, location, is_shared=True)
             card = _model_card(config, record, folder.history()[:step])
             (temporary / "README.md").write_text(card, encoding="utf-8")
-            (temporary / RECORD).write_text(record.model_dump_json(indent=2), encoding="utf-8")
+            (temporary / EXPORT_RECORD).write_text(
+                record.model_dump_json(indent=2), encoding="utf-8"
+            )
     say(f"Step {step} of {folder.path} is in {target}, in {precision}.")
     return {"path": str(target), **record.model_dump()}
 

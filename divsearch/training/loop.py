@@ -15,15 +15,10 @@ from divsearch.core.interrupts import deferring_interrupts
 from divsearch.runner.collect import Attempts
 from divsearch.store.atomic import building, clear_leftovers, flush, write_whole
 from divsearch.store.model_folder import STARTER
-from divsearch.store.run_folder import RunFolder
+from divsearch.store.run_folder import RunConfig, RunFolder
 from divsearch.store.snapshots import Snapshots
 from divsearch.training.batches import Update, sample_batch, split_updates
-from divsearch.training.checkpoints import (
-    Checkpoints,
-    CheckpointState,
-    check_unchanged,
-    starting_mark,
-)
+from divsearch.training.checkpoints import Checkpoints, CheckpointState
 from divsearch.training.estimation import with_advantages
 from divsearch.training.format_warmup import RECORD, FormatRecord, FormatWarmup, Student
 from divsearch.training.metrics import (
@@ -37,6 +32,8 @@ from divsearch.training.mixture import Part
 from divsearch.training.plan import Plan, ask
 from divsearch.training.replay import Replay
 from divsearch.training.validation import Validator
+
+VALIDATION = ("validate_k", "validate_problems")
 
 
 class Trainer(Protocol):
@@ -77,14 +74,11 @@ def take_steps(plan: Plan, backend: Backend, run: RunFolder) -> Generator[Metric
     An empty line comes first, once any warm-up is over. Whatever stops the loop, the last step is
     saved, unless the next one's update has changed the weights.
     """
-    options, mark = plan.train, starting_mark(plan)
-    restored = _restore(plan, backend, run, mark)
+    options, restored = plan.train, _restore(plan, backend, run)
     start = restored.step if restored else 0
     replay = Replay(options, restored.replay if restored else {})
     if not restored and _teach_format(plan, backend, run):
-        taught = CheckpointState(
-            step=0, estimator=plan.method.state(), replay={}, starting_weights=mark
-        )
+        taught = CheckpointState(step=0, estimator=plan.method.state(), replay={})
         with deferring_interrupts():
             _save(plan, backend, run, taught)
     validator = Validator(plan, run, lambda: backend.validation_engine, backend.save_weights)
@@ -110,10 +104,7 @@ def take_steps(plan: Plan, backend: Backend, run: RunFolder) -> Generator[Metric
                 _log_rollouts(plan, run, [*batch, *dropped], done)
                 run.log(line)
                 state = CheckpointState(
-                    step=done,
-                    estimator=plan.method.state(),
-                    replay=replay.groups,
-                    starting_weights=mark,
+                    step=done, estimator=plan.method.state(), replay=replay.groups
                 )
                 is_overdue = time.monotonic() - saved_at >= 60 * options.save_minutes
                 if is_overdue or done % options.save_every == 0 or done == options.steps:
@@ -172,15 +163,12 @@ def _taught(plan: Plan, backend: Backend, part: Part) -> FormatRecord:
     ).run()
 
 
-def _restore(
-    plan: Plan, backend: Backend, run: RunFolder, mark: str | None
-) -> CheckpointState | None:
+def _restore(plan: Plan, backend: Backend, run: RunFolder) -> CheckpointState | None:
     checkpoints = Checkpoints(run.checkpoints)
     clear_leftovers(run.path)
     clear_leftovers(run.checkpoints)
     state = checkpoints.newest()
     if state:
-        check_unchanged(plan, state.starting_weights, mark)
         backend.load(checkpoints.at(state.step))
         plan.method.load_state(state.estimator)
     clear_leftovers(run.snapshots)
@@ -190,9 +178,22 @@ def _restore(
         with building(run.starter, durable=True) as temporary:
             shutil.copytree(plan.source.locate(), temporary, dirs_exist_ok=True)
     checkpoints.prune(plan.train.keep_checkpoints)
+    record = _with_history(plan.record, run, state.step if state else 0)
     run.discard_model()  # The checkpoint that has just loaded holds the same weights.
-    run.write_config(plan.record)
+    run.write_config(record)
     return state
+
+
+def _with_history(record: RunConfig, run: RunFolder, step: int) -> RunConfig:
+    """With what the folder has been through. Other validation begins a new contest for the best."""
+    stored = run.config()
+    after = min(step, stored.validated_after)
+    if step and any(stored.train.get(key) != record.train[key] for key in VALIDATION):
+        after = step
+        if kept := Snapshots(run).keep_best():
+            say(f"Validation has changed, so the best step until now stays, as {run.path}@{kept}.")
+    had_a_model = stored.had_a_model or run.model.exists()
+    return record.model_copy(update={"validated_after": after, "had_a_model": had_a_model})
 
 
 def _save(plan: Plan, backend: Backend, run: RunFolder, state: CheckpointState) -> None:

@@ -1,14 +1,16 @@
 """Everything that a run needs, resolved and checked before any long work."""
 
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 from divsearch.config.defaults import LOSSES, fit_overlong, resolve_train
+from divsearch.config.identity import input_pins
 from divsearch.config.layers import check_recipe_evaluation, training_config
 from divsearch.config.options import ClusterOptions, ResolvedTrainOptions
+from divsearch.config.recipe import Recipe
 from divsearch.config.tree import Arguments, Config
 from divsearch.core.console import muted, say, warn
 from divsearch.core.environment import TRACKERS
@@ -17,24 +19,28 @@ from divsearch.core.errors import UsageError, unknown_name
 from divsearch.core.estimator import Estimator, Step
 from divsearch.core.messages import Message
 from divsearch.core.problem import Problem
+from divsearch.core.sampling import Sampling
 from divsearch.core.task import Task
+from divsearch.data.folder import DataFolder
 from divsearch.data.parquet_layout import problems_hash
 from divsearch.engines.local.engine import LocalEngine
-from divsearch.registry.plugin_files import PluginFile
-from divsearch.registry.settings import merge, section
+from divsearch.registry.settings import section
 from divsearch.runner.collect import Question
+from divsearch.runner.fitting import Fit, fit_sampling, leave_out_too_long
 from divsearch.store.formats import versions
 from divsearch.store.model_folder import STARTER
+from divsearch.store.model_pins import model_pins
 from divsearch.store.run_folder import DataReference, RunConfig, RunFolder, Source
-from divsearch.store.snapshots import model_location
+from divsearch.store.snapshots import model_location, starting_model
 from divsearch.training.hardware import BACKENDS, choose_backend, size_cluster
-from divsearch.training.mixture import Part, data_folders, part_of, read_parts, shares_of
+from divsearch.training.mixture import Part, batches_in_an_epoch, part_of, read_parts, shares_of
 from divsearch.training.verl.passed import passed_settings
 
 if TYPE_CHECKING:
     from divsearch.models.source import ModelSource
 
 DEFAULT_METHOD, DEFAULT_FOR_EPISODES = "vpo", "group-vpo"
+SCORERS = {"task", "mixed_with", "embedder"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,8 +54,6 @@ class Plan(Config):
     """Present when veRL trains."""
     record: RunConfig
     """The same, as `config.yaml` holds it."""
-    plugin_files: Sequence[PluginFile]
-    trust_code: bool
     source: "ModelSource"
     parts: Sequence[Part]
     """One for each data set. `task` is that of the first."""
@@ -93,17 +97,20 @@ def ask(estimator: Estimator, source: "ModelSource", problem: Problem, step: Ste
     return Question(problem, replace(prompting, terse=source.starter is not None))
 
 
-def make_plan(arguments: Arguments, resumed: RunFolder | None = None) -> Plan:
-    stored = resumed.config() if resumed else None
+def make_plan(
+    arguments: Arguments, stored: RunConfig | None = None, run: RunFolder | None = None
+) -> Plan:
+    """`stored` stands in for the defaults: the settings of a `run` that goes on, or a sweep's."""
     name, loss, seed = _experiment(arguments, stored)
-    folders = data_folders(arguments.data, stored)
-    data = folders[0]
-    registry = arguments.registry(resumed.path if resumed else None, *(f.path for f in folders))
+    folders = list(map(DataFolder.open, arguments.data))
+    folders = folders or (DataFolder.of_run(stored) if stored else [DataFolder.pick(None)])
+    data = folders[0] = folders[0].as_used_by(stored)
+    registry = arguments.registry(*(f.path for f in folders), run=run.path if run else None)
     if name is None:
         has_episodes = any(folder.task(registry, {}).has_episodes for folder in folders)
         name = DEFAULT_FOR_EPISODES if has_episodes else DEFAULT_METHOD
         say(f"Method: {name}. Name another with --method.")
-    for each in (name, *arguments.recipe.method_names):
+    for each in (name, *arguments.recipe.method_names, *Recipe(arguments.options).method_names):
         registry.find(Estimator, each)
     named_model = arguments.model or arguments.recipe.model
     model = stored.model if stored else STARTER
@@ -113,7 +120,7 @@ def make_plan(arguments: Arguments, resumed: RunFolder | None = None) -> Plan:
         arguments,
         stored,
         registry,
-        partial(data.task, registry),
+        partial(data.task_section, registry),
         task=data.task_spec["name"],
         method=name,
         model=model,
@@ -125,10 +132,9 @@ def make_plan(arguments: Arguments, resumed: RunFolder | None = None) -> Plan:
             "At temperature 0 a group's rollouts are all the same, so there is nothing to learn.",
             "Set sampling.temperature above 0.",
         )
-    evaluation = arguments.recipe.evaluation() or (stored.eval if stored else {})
+    evaluation = section(arguments.recipe.fields, "eval") or (stored.eval if stored else {})
     check_recipe_evaluation(evaluation, registry, task.name)
-    asked = section(merge(arguments.recipe.training(name), arguments.options), "task")
-    whole = read_parts(folders, task, asked, stored, registry)
+    whole = read_parts(folders, config, stored)
     shares_of(whole, config.train.shares)
     for part in whole:
         _check_part(part, method, config.train.replay_share)
@@ -139,43 +145,37 @@ def make_plan(arguments: Arguments, resumed: RunFolder | None = None) -> Plan:
     )
     device = "cuda" if is_imagined else engine.device
     cluster, reason = _hardware(arguments, stored, config.cluster, device)
-    resolve = partial(resolve_train, config.train, loss, method, cluster=cluster)
+
+    def resolve(parts: Sequence[Part], size: Callable[[], int]) -> ResolvedTrainOptions:
+        counts = sum(len(part.train) for part in parts), batches_in_an_epoch(parts, config.train)
+        return resolve_train(config.train, loss, method, *counts, size, cluster)
+
     with muted():  # To find mistakes now. The model settles the rate, and which problems fit.
-        train = resolve(sum(len(part.train) for part in whole), size=lambda: 1)
+        train = resolve(whole, size=lambda: 1)
     for tracker in train.trackers:
         TRACKERS[tracker].require("train.trackers")
 
-    # These import torch, which the mistakes above need not wait for.
-    from divsearch.models.opening import check_starter_task, open_model
-    from divsearch.runner.fitting import fit_sampling, leave_out_too_long
+    # It imports torch, which the mistakes above need not wait for.
+    from divsearch.models.opening import open_model
 
     if not cluster and not is_imagined:
         engine.check(model, config.sampling)
     warmup = config.warmup.covering(method.answers_per_rollout)
-    source = open_model(model, data, task, warmup, trust_code=arguments.trust_code)
-    first_step = Step(index=0, total=train.steps, seed=seed)
-    parts, sources, samplings = [], [], []
-    for folder, part in zip(folders, whole, strict=True):
-        check_starter_task(source, part.task)
-        problems = [*part.train, *part.validation]
-        questions = [ask(method, source, problem, first_step) for problem in problems]
-        fit = fit_sampling(source, part.task, questions, config.sampling)
-        kept = replace(
-            part,
-            train=leave_out_too_long(fit, source, part.train, "train"),
-            validation=leave_out_too_long(fit, source, part.validation, "validation"),
-        )
-        parts.append(kept.named() if len(whole) > 1 else kept)
-        reference = DataReference(
-            path=str(folder.path.resolve()),
-            hash=problems_hash(problems),
-            held_out_by_id=folder.held_out_by_id,
-            too_long=len(fit.too_long),
-        )
-        sources.append(Source(data=reference, task=part.task.spec()))
-        samplings.append(fit.sampling)
-    sampling = min(samplings, key=lambda each: each.max_tokens or 0)
-    train = resolve(sum(len(part.train) for part in parts), source.size)
+    opened = partial(open_model, data=data, task=task, warmup=warmup, trust_code=config.trust_code)
+    # A starter that is made again on another processor has other weights.
+    source = opened(
+        str(run.starter) if run and model == STARTER and run.starter.is_dir() else model
+    )
+    if stored and model == stored.model and (own := starting_model(stored)) != model:
+        source = opened(own)
+    parts, sampling = _fitted(
+        whole, source, method, config.sampling, Step(index=0, total=train.steps, seed=seed)
+    )
+    sources = [
+        Source(data=_reference(folder, part, kept), task=part.task.spec())
+        for folder, part, kept in zip(folders, whole, parts, strict=True)
+    ]
+    train = resolve(parts, source.size)
     if cluster:
         _check_images_on_verl(source, [problem for part in parts for problem in part.train])
     train = fit_overlong(train, loss, sampling.max_tokens or 0)
@@ -186,6 +186,7 @@ def make_plan(arguments: Arguments, resumed: RunFolder | None = None) -> Plan:
     record = RunConfig(
         label=arguments.label or (stored.label if stored else None),
         model=model,
+        model_pins=None if model == STARTER else model_pins(source.name),
         seed=seed,
         backend="verl" if cluster else "local",
         loss=loss,
@@ -200,20 +201,54 @@ def make_plan(arguments: Arguments, resumed: RunFolder | None = None) -> Plan:
         embedder=embedder.spec() if embedder else None,
         warmup=warmup.model_dump(mode="json") if model == STARTER else None,
         cluster=cluster.model_dump(mode="json") if cluster else None,
-        verl=passed_settings(config.verl, arguments) if cluster else None,
+        verl=passed_settings(config) if cluster else None,
         eval=evaluation,
         plugins={file.path.name: file.digest for file in registry.files},
+        old_defaults=stored.old_defaults if stored else [],
         versions=versions(*(["verl", "ray", "vllm"] if cluster else [])),
     )
+    record.reads = input_pins(registry.files, record.model_dump(include=SCORERS))
     return Plan.on(
         replace(config, embedder=embedder, train=train, sampling=sampling, cluster=cluster),
         record=record,
-        plugin_files=registry.files,
-        trust_code=arguments.trust_code,
         source=source,
         parts=parts,
         backend_reason=reason,
         is_for_another_gpu=bool(is_imagined),
+    )
+
+
+def _fitted(
+    parts: Sequence[Part], source: "ModelSource", method: Estimator, sampling: Sampling, step: Step
+) -> tuple[list[Part], Sampling]:
+    """The limit on a reply that suits every part, and the problems that leave room for it."""
+    from divsearch.models.opening import check_starter_task
+
+    def fit(part: Part, sampling: Sampling) -> Fit:
+        check_starter_task(source, part.task)
+        questions = [ask(method, source, p, step) for p in (*part.train, *part.validation)]
+        return fit_sampling(source, part.task, questions, sampling)
+
+    fits = [fit(part, sampling) for part in parts]
+    sampling = min((each.sampling for each in fits), key=lambda each: each.max_tokens or 0)
+    kept = []
+    for part, own in zip(parts, fits, strict=True):
+        if own.too_long and own.sampling != sampling:  # As it will be when the run is resumed.
+            own = fit(part, sampling)
+        train = leave_out_too_long(own, source, part.train, "train")
+        validation = leave_out_too_long(own, source, part.validation, "validation")
+        kept.append(replace(part, train=train, validation=validation).named())
+    return kept, sampling
+
+
+def _reference(folder: DataFolder, whole: Part, kept: Part) -> DataReference:
+    problems = [*whole.train, *whole.validation]
+    return DataReference(
+        path=str(folder.path.resolve()),
+        name=whole.name,
+        hash=problems_hash(problems),
+        held_out_by_id=folder.held_out_by_id,
+        too_long=len(problems) - len(kept.train) - len(kept.validation),
     )
 
 

@@ -1,23 +1,24 @@
 """Finding the run that `--resume` means, and where it stands."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from divsearch.config.identity import LENGTH, differences
+from divsearch.config.identity import LENGTH, differences, in_words
 from divsearch.config.options import ClusterOptions
 from divsearch.config.tree import Arguments
 from divsearch.core.console import muted, say
 from divsearch.core.errors import UsageError
-from divsearch.core.secrets import hide_in_fields, hide_in_url
 from divsearch.data.folder import DataFolder
+from divsearch.registry.plugin_files import COPIES
+from divsearch.store.model_pins import WEIGHTS_PIN
 from divsearch.store.run_folder import RunConfig, RunFolder
+from divsearch.store.snapshots import model_location
 from divsearch.training.checkpoints import Checkpoints
 from divsearch.training.plan import Plan, make_plan
-from divsearch.training.verl.passed import without_keys
 
 MOST_DIFFERENCES_SHOWN = 3
-FIRST_RATES = (1e-6, 1e-5)
-"""The defaults, without and with LoRA, under which a run of the first release began."""
 
 
 def plan_resumption(arguments: Arguments, out: Path | None) -> tuple[RunFolder, Plan] | None:
@@ -29,13 +30,15 @@ def plan_resumption(arguments: Arguments, out: Path | None) -> tuple[RunFolder, 
     runs = [run for run in [RunFolder(out)] if run.exists()] if out else _candidates(arguments)
     longer, refusal = None, None
     for run in runs:
-        plan = make_plan(arguments, run)
-        stored = _without_keys(run.config())
+        stored = run.config(arguments.model and model_location(arguments.model))
+        plan = make_plan(arguments, stored, run)
+        if not (arguments.model or arguments.recipe.model or _needs_its_start(run, stored)):
+            _keep_weights_pin(plan.record, stored)
         changed = differences(stored, plan.record)
         is_whole = (
             out is None and (arguments.method or arguments.model) and changed.keys() <= {LENGTH}
         )
-        if is_whole and (left_out := _left_out(arguments, run, plan)):
+        if is_whole and (left_out := _left_out(arguments, plan)):
             if not run.model.exists():
                 refusal = refusal or UsageError(
                     f"{run.path} began with {left_out}, which this command leaves out.",
@@ -50,22 +53,35 @@ def plan_resumption(arguments: Arguments, out: Path | None) -> tuple[RunFolder, 
         if changed.keys() == {LENGTH}:
             longer = longer or (run, plan)
         elif out or not run.model.exists():
-            shown = [
-                f"{key} {old!r}, not {new!r}"
-                for key, (old, new) in changed.items()
-                if key != LENGTH
-            ]
-            refusal = refusal or UsageError(
-                f"{run.path} cannot be resumed: it began with "
-                f"{'; '.join(shown[:MOST_DIFFERENCES_SHOWN])}.",
-                "Resume it with the same data and settings, or start a new run without --resume.",
-            )
+            refusal = refusal or _changed(run, stored, changed)
     if refusal and not longer:
         raise refusal
     return longer
 
 
-def _left_out(arguments: Arguments, run: RunFolder, plan: Plan) -> str | None:
+def _needs_its_start(run: RunFolder, stored: RunConfig) -> bool:
+    return stored.needs_starting_weights or not any(run.checkpoints.glob("step-*"))
+
+
+def _keep_weights_pin(record: RunConfig, stored: RunConfig) -> None:
+    """The checkpoint replaces every weight, so it does not matter what is there now."""
+    if record.model_pins and stored.model_pins:
+        record.model_pins[WEIGHTS_PIN] = stored.model_pins.get(WEIGHTS_PIN)
+
+
+def _changed(
+    run: RunFolder, stored: RunConfig, changed: Mapping[str, tuple[Any, Any]]
+) -> UsageError:
+    shown = [in_words(key, *pair, stored) for key, pair in changed.items() if key != LENGTH]
+    has_code = any(key.startswith("plugins.") or key.endswith(".py") for key in changed)
+    copies = f" The code that it began with is in {run.path / COPIES}." * has_code
+    return UsageError(
+        f"{run.path} cannot be resumed: it began with {'; '.join(shown[:MOST_DIFFERENCES_SHOWN])}.",
+        f"Resume it with the same inputs and settings, or start anew without --resume.{copies}",
+    )
+
+
+def _left_out(arguments: Arguments, plan: Plan) -> str | None:
     """The settings that the run has, and that the request alone would not give it."""
     try:
         with muted():
@@ -74,14 +90,13 @@ def _left_out(arguments: Arguments, run: RunFolder, plan: Plan) -> str | None:
     except UsageError:
         return "a model, plugins or settings"
     changed = differences(plan.record, alone.record)
-    changed.pop("data.hash", None)  # The same data, which this run may divide in an older way.
-    train = run.config().train
-    if run.config().is_from_first_release:
-        changed.pop("train.run_on_penalty", None)
-        if train["lr"] == FIRST_RATES[bool(train["lora_rank"])]:
-            changed.pop("train.lr", None)
-    shown = [f"{key} {old!r}" for key, (old, _) in changed.items() if key != LENGTH]
-    return "; ".join(shown[:MOST_DIFFERENCES_SHOWN]) or None
+    passed = (LENGTH, "data.hash", *plan.record.old_defaults)  # It may divide its data otherwise.
+    shown = [
+        f"the model {plan.record.model}" if key.startswith("model") else f"{key} {old!r}"
+        for key, (old, _) in changed.items()
+        if key not in passed
+    ]
+    return "; ".join(list(dict.fromkeys(shown))[:MOST_DIFFERENCES_SHOWN]) or None
 
 
 def steps_taken(run: RunFolder, plan: Plan) -> int:
@@ -116,18 +131,6 @@ def steps_taken(run: RunFolder, plan: Plan) -> int:
     for step, damage in damaged.items():
         checkpoints.set_aside(step, damage)
     return start
-
-
-def _without_keys(stored: RunConfig) -> RunConfig:
-    """The first release stored them, where a plan now has their placeholders."""
-    stored = stored.model_copy(
-        update={"verl": stored.verl and without_keys(stored.verl)}, deep=True
-    )
-    for endpoint in (stored.task.get("judge"), stored.embedder):
-        if endpoint and "extra_body" in endpoint:
-            endpoint["base_url"] = hide_in_url(endpoint["base_url"])
-            endpoint["extra_body"] = hide_in_fields(endpoint["extra_body"])
-    return stored
 
 
 def _candidates(arguments: Arguments) -> list[RunFolder]:

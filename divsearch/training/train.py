@@ -13,13 +13,14 @@ from divsearch.core.console import Progress, say, showing, warn
 from divsearch.core.errors import UsageError
 from divsearch.core.secrets import conceal
 from divsearch.core.seeds import content_hash
-from divsearch.evaluation.overlap import keep_fingerprints
+from divsearch.evaluation.overlap import keep_trained_on
 from divsearch.registry.settings import as_tree, given
 from divsearch.store.atomic import claimed
 from divsearch.store.folders import check_destination
 from divsearch.store.formats import holds_record
 from divsearch.store.model_folder import STARTER
 from divsearch.store.run_folder import CONFIG, RunConfig, RunFolder
+from divsearch.store.snapshots import Snapshots
 from divsearch.training.loop import Trainer
 from divsearch.training.metrics import explain, figures, gap_warning, has_no_signal
 from divsearch.training.plan import Plan, make_plan
@@ -78,31 +79,41 @@ def train(
     )
     resumed = plan_resumption(arguments, Path(out) if out else None) if resume else None
     run, plan = resumed or _new_run(arguments, out, resume=resume)
-    # It imports torch, which the plan's own refusals need not wait for.
-    from divsearch.training.memory.planning import check_memory, show_memory
-
     _announce(plan, run, arguments)
     summary: dict[str, Any] = {"path": str(run.path), "config": plan.record.model_dump()}
     if dry_run:
+        from divsearch.training.memory.planning import show_memory
+
         summary["memory"] = show_memory(plan)
         if plan.cluster:
             from divsearch.training.verl.launcher import resolved_configuration
 
             summary["verl"] = conceal(resolved_configuration(plan))
         return summary | {"metrics": None}
+    carry_out(plan, run, resumed=bool(resumed), overwrite=overwrite, recipe=recipe)
+    say(f"The trained model is in {run.model}. Next: divsearch eval {run.path}")
+    return summary | {"metrics": run.history()[-1]}
 
+
+def carry_out(
+    plan: Plan, run: RunFolder, *, resumed: bool, overwrite: bool, recipe: str | Path | None = None
+) -> None:
+    # It imports torch, which the plan's own refusals need not wait for.
+    from divsearch.training.memory.planning import check_memory
+
+    record = plan.record
     with claimed(run.path):
         if not resumed:
             check_destination(
                 run.path,
                 overwrite=overwrite,
                 is_ours=holds_record(run.path / CONFIG, RunConfig),
-                inputs=[plan.record.model, recipe, *(s.data.path for s in plan.record.sources)],
+                inputs=[record.model, recipe, *(s.data.path for s in record.sources)],
                 fix="Pass --resume to go on with it or --overwrite to replace it",
             )
         if resumed and run.model.exists() and run.config().train["steps"] == plan.train.steps:
-            if label:
-                run.write_config(run.config().model_copy(update={"label": label}))
+            if record.label != run.config().label:
+                run.write_config(run.config().model_copy(update={"label": record.label}))
             say(f"{run.path} has already taken its {plan.train.steps} steps.")
         else:
             check_memory(plan)
@@ -111,14 +122,13 @@ def train(
             with judging_job(job, restart=not resumed), _trainer(plan) as trainer:
                 # Only now that the request has passed every check is an earlier run replaced.
                 if not resumed:
-                    with run.creating(plan.record, plan.plugin_files) as temporary:
+                    with run.creating(record, plan.spec.files) as temporary:
                         trained = ((p, part.task) for part in plan.parts for p in part.train)
-                        keep_fingerprints(temporary, trained)
+                        keep_trained_on(temporary.path, record.model, trained)
                 _watch(trainer, plan, run, start)
-    history = run.history()
-    _flag_trouble(history, plan)
-    say(f"The trained model is in {run.model}. Next: divsearch eval {run.path}")
-    return summary | {"metrics": history[-1]}
+    _flag_trouble(run.history(), plan)
+    if shortfall := Snapshots(run).best_below_start():
+        warn(shortfall)
 
 
 def _new_run(

@@ -45,6 +45,9 @@ class Validator:
         return has_problems and 0 < options.validate_every <= options.steps
 
     def before_training(self) -> None:
+        """The weights after a format warm-up are kept, so that tables can show what it did."""
+        if self.run.checkpoints.joinpath("step-000000").exists():
+            self._keep(0, "step")
         if self._is_on and not self.run.first_validation.exists():
             line = {"step": 0, **validate(self.plan, self.engine(), self.plan.step(0))}
             write_whole(self.run.first_validation, json.dumps(line) + "\n")
@@ -58,7 +61,7 @@ class Validator:
         if not is_due or "validation/reward" in line:
             return line
         line = line | validate(self.plan, self.engine(), self.plan.step(done - 1))
-        if best_step([*self.run.history()[:-1], line], self.plan.record.train) == done:
+        if best_step([*self.run.history()[:-1], line], self.run.config()) == done:
             self._keep(done, BEST)
         line["seconds"] = round((line.pop("seconds") or 0) + time.monotonic() - began, 4)
         self.run.amend_log(line)
@@ -76,11 +79,9 @@ class Validator:
 
 
 def validate(plan: Plan, engine: Engine, step: Step) -> Metrics:
-    """In a mixture, each data set's figures, and their mean by the shares."""
+    """The data sets' mean by their shares, and in a mixture each one's own figures."""
     found = {p.name: _validate(plan, p, engine, step) for p in plan.parts if p.validation}
     first, shares = next(iter(found.values())), [plan.shares[name] for name in found]
-    if len(plan.parts) == 1:
-        return {f"validation/{key}": value for key, value in first.items()}
     metrics: Metrics = {}
     for key in first:
         values = [value for own in found.values() if (value := own[key]) is not None]
@@ -88,7 +89,7 @@ def validate(plan: Plan, engine: Engine, step: Step) -> Metrics:
         metrics[f"validation/{key}"] = (
             float(np.average(values, weights=shares)) if is_whole else None
         )
-        metrics |= {f"validation/task/{name}/{key}": own[key] for name, own in found.items()}
+        metrics |= {f"validation/task/{n}/{key}": own[key] for n, own in found.items() if n}
     return metrics
 
 

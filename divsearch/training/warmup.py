@@ -20,6 +20,7 @@ from divsearch.core.seeds import content_hash, derive_rng
 from divsearch.data.folder import DataFolder
 from divsearch.data.parquet_layout import problems_hash
 from divsearch.engines.local.engine import LocalEngine
+from divsearch.evaluation.overlap import keep_trained_on
 from divsearch.registry.settings import as_tree
 from divsearch.runner.collect import Question
 from divsearch.runner.fitting import fit_sampling, leave_out_too_long
@@ -69,7 +70,7 @@ def warmup(
     folder = DataFolder.pick(data)
     registry = arguments.registry(folder.path)
     name = model_location(str(model or arguments.recipe.model or STARTER))
-    make_task = partial(folder.task, registry)
+    make_task = partial(folder.task_section, registry)
     config = warmup_config(
         arguments, registry, make_task, task=folder.task_spec["name"], model=name
     )
@@ -123,6 +124,7 @@ def warmup(
                             )
                             record = record.model_copy(update={"formats": taught})
                     save_model(policy.model, source.chat, temporary)
+                keep_trained_on(temporary, name, ((p, task) for p in kept), is_shared=True)
                 (temporary / RECORD).write_text(record.model_dump_json(indent=2), encoding="utf-8")
             for left in destination.resolve().parent.glob(".*.warmup"):
                 if left.name.rsplit(".", 2)[0] == f".{destination.resolve().name}":

@@ -18,7 +18,7 @@ from tests.support.fixtures import BRIEF_STEPS, BRIEF_WARMUP, LETTERS, SMALL_MAZ
 from tests.support.runs import history, weights
 
 METHODS = ["grpo", "vpo", "mupo", "multi-rlvr", "max-at-k", "maxrl", "gdpo", "random-w"]
-METHODS += ["goal-conditioned"]
+METHODS += ["goal-conditioned", "group-vpo"]
 COMMON = {"train.lr": 1e-2, "engine.device": "cpu", "train.validate_every": 3}
 RUNS = {method: (method, "ppo", {}) for method in METHODS} | {
     "dapo": ("grpo", "dapo", {"train.updates": 3, "train.entropy_bonus": 0.01}),

@@ -15,7 +15,7 @@ from divsearch.core.sampling import Sampling
 from divsearch.core.secrets import hide_in_fields, reveal
 from divsearch.engines.vllm.adapter import Adapter
 from divsearch.engines.vllm.log_probs import RAW, logprobs_mode
-from divsearch.store.model_folder import folder_fingerprint
+from divsearch.store.model_pins import model_fingerprint
 
 if TYPE_CHECKING:
     from divsearch.models.source import ModelSource
@@ -70,7 +70,7 @@ class VllmEngine(Engine):
     def fingerprint(self) -> object:
         lora = self._lora()
         arithmetic = [self.name, self.version, self.precision, self.extra_args]
-        return [*arithmetic, folder_fingerprint(lora.folder if lora else None)]
+        return [*arithmetic, model_fingerprint(lora.folder if lora else None)]
 
     def arguments(self, model: Model, sampling: Sampling) -> dict[str, Any]:
         """Those of vLLM's `LLM`."""

@@ -28,6 +28,7 @@ MODULE = "evaluation_module"
 IMPORTED_LATE = ("pkgutil",)
 """By `runpy.run_path`, which would cost every child a few milliseconds."""
 MOST_OUTPUT_BYTES, MOST_FRAMES = 2000, 6
+MOST_PATHS, LONGEST_PATH = 2000, 500
 
 
 def main() -> None:
@@ -102,7 +103,7 @@ def _serve(job: Mapping[str, Any], code: CodeType, output: int) -> None:
     if generator := sys.modules.get("numpy.random"):  # Or every fork would draw the same numbers.
         generator.seed()
     wire.send(wire.RETURNED)
-    evaluator, process = ModuleType(MODULE), os.getpid()
+    evaluator, process, seen = ModuleType(MODULE), os.getpid(), _watch_reading()
     while True:
         function, keywords = marshal.loads(wire.receive())
         try:
@@ -119,7 +120,33 @@ def _serve(job: Mapping[str, Any], code: CodeType, output: int) -> None:
                 stream.flush()  # type: ignore[union-attr]
         start = max(0, os.fstat(output).st_size - MOST_OUTPUT_BYTES)
         said["output"] = os.pread(output, MOST_OUTPUT_BYTES, start).decode(errors="replace")
-        wire.send(json.dumps(said).encode())
+        wire.send(json.dumps(said | {key: list(own) for key, own in seen.items()}).encode())
+
+
+def _watch_reading() -> dict[str, set[str]]:
+    """The paths that this process opens or hands to another, and the folders that it lists."""
+    seen: dict[str, set[str]] = {"opened": set(), "listed": set()}
+    installed = tuple(str(Path(prefix, "lib")) for prefix in (sys.prefix, sys.base_prefix))
+
+    def hear(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and not arguments[2] & os.O_ACCMODE:
+            kind, paths = "opened", arguments[:1]
+        elif event == "subprocess.Popen":
+            kind, paths = "opened", arguments[1]
+        elif event in ("os.listdir", "os.scandir"):
+            is_import = sys._getframe(1).f_code.co_filename.startswith("<frozen importlib")
+            kind, paths = "listed", () if is_import else (arguments[0] or ".",)
+        else:
+            return
+        for path in paths:
+            with suppress(TypeError, OSError):  # It may be a descriptor.
+                name = os.path.abspath(os.fsdecode(path))  # noqa: PTH100
+                is_short = len(name) <= LONGEST_PATH and len(seen[kind]) < MOST_PATHS
+                if is_short and not name.startswith(installed):
+                    seen[kind].add(name)
+
+    sys.addaudithook(hear)
+    return seen
 
 
 def _load(evaluator: ModuleType, code: CodeType) -> dict[str, Any]:

@@ -91,7 +91,7 @@ class _Remote:
             runtime_env={"env_vars": {"OMP_NUM_THREADS": threads} | _visible_devices(gpus)},
         )(_Host)
         self._plugin = plugin
-        self._actor = actor.remote(kind, spec, plan.plugin_files, plan.trust_code, Path.cwd(), keys)
+        self._actor = actor.remote(kind, spec, plan.spec.files, plan.trust_code, Path.cwd(), keys)
         self._call("load")
 
     def __getattr__(self, name: str) -> Any:

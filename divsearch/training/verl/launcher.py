@@ -13,17 +13,16 @@ from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any
 
-from divsearch.config.options import ResolvedTrainOptions
-from divsearch.config.tree import LOCAL, Config
+from divsearch.config.options import ClusterOptions, ResolvedTrainOptions
+from divsearch.config.tree import Spec
 from divsearch.core.console import say, warn
 from divsearch.core.environment import cache_folder
 from divsearch.core.errors import DivsearchError
 from divsearch.core.interrupts import deferring_interrupts
 from divsearch.core.problem import Problem
+from divsearch.core.sampling import Sampling
 from divsearch.core.task import Task
 from divsearch.models.source import ModelSource
-from divsearch.registry.plugin_files import PluginFile
-from divsearch.registry.registry import Registry
 from divsearch.registry.settings import Tree
 from divsearch.store.run_folder import RunConfig, RunFolder
 from divsearch.training.loop import Trainer
@@ -40,9 +39,8 @@ LOG = "verl.log"
 
 @dataclass(frozen=True)
 class Job:
+    spec: Spec
     record: RunConfig
-    plugin_files: Sequence[PluginFile]
-    trust_code: bool
     model_location: str
     problems: Sequence[tuple[str, Sequence[Problem], Sequence[Problem]]]
     """Each part's name, with its train and validation problems."""
@@ -51,26 +49,24 @@ class Job:
     def of(plan: Plan) -> "Job":
         """Warms the starter up, if that is the model and it is not cached."""
         return Job(
+            plan.spec,
             plan.record,
-            [PluginFile(file.path.resolve(), file.source) for file in plan.plugin_files],
-            plan.trust_code,
             plan.source.locate(),
             [(part.name, part.train, part.validation) for part in plan.parts],
         )
 
     def plan(self) -> Plan:
-        registry = Registry(self.plugin_files)
-        tree = self.record.model_dump(exclude={"eval"})
-        tree["engine"]["name"] = LOCAL
+        config, record = self.spec.typed(), self.record
         return Plan.on(
-            Config.of(tree, registry, lambda spec: registry.build(Task, spec, "task")),
-            train=ResolvedTrainOptions.model_validate(self.record.train),
-            record=self.record,
-            plugin_files=self.plugin_files,
-            trust_code=self.trust_code,
-            source=ModelSource.open(self.model_location, trust_code=self.trust_code),
+            config,
+            embedder=config.embedder if record.embedder else None,
+            train=ResolvedTrainOptions.model_validate(record.train),
+            sampling=Sampling.model_validate(record.sampling),
+            cluster=ClusterOptions.model_validate(record.cluster),
+            record=record,
+            source=ModelSource.open(self.model_location, trust_code=config.trust_code),
             parts=[
-                Part(name, registry.build(Task, source.task, "task"), *splits)
+                Part(name, config.registry.build(Task, source.task, "task"), *splits)
                 for source, (name, *splits) in zip(self.record.sources, self.problems, strict=True)
             ],
         )

@@ -1,0 +1,81 @@
+"""Running the user's files from the bytes that were read, as the modules of one private package.
+
+So the code that was pinned is the code that runs, an edit takes effect in a process that has run
+the file before, and a neighbour such as `utils.py` hides nothing from any library.
+"""
+
+import builtins
+import linecache
+import sys
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from importlib.util import decode_source
+from pathlib import PurePosixPath
+from types import ModuleType
+from typing import Any
+
+from divsearch.core.errors import UsageError, describe
+from divsearch.core.seeds import content_hash
+from divsearch.registry.plugin_files import PluginFile, code_pins
+
+
+class _UserPackage(MetaPathFinder, Loader):
+    def __init__(self, files: Sequence[PluginFile]) -> None:
+        self.name = f"divsearch_plugin_{content_hash(code_pins(files))[:16]}"
+        self._code = {
+            self.module_of(name): (file.path.resolve().parent / name, source)
+            for file in files
+            for name, source in file.modules.items()
+        }
+        self._neighbours = {
+            PurePosixPath(n).with_suffix("").parts[0] for f in files for n in f.neighbours
+        }
+
+    def module_of(self, file: str) -> str:
+        parts = PurePosixPath(file).with_suffix("").parts
+        return ".".join([self.name, *(p.replace(".", "_") for p in parts if p != "__init__")])
+
+    def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
+        is_package = any(module.startswith(f"{name}.") for module in self._code)
+        is_ours = is_package or name in self._code
+        return ModuleSpec(name, self, is_package=is_package) if is_ours else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        if module.__name__ in self._code:
+            path, source = self._code[module.__name__]
+            module.__file__ = str(path)
+            linecache.checkcache(module.__file__)  # Options read their docstrings from the source.
+            if self._neighbours:
+                vars(module)["__builtins__"] = vars(builtins) | {"__import__": self._import}
+            exec(compile(decode_source(source), path, "exec"), vars(module))
+
+    def _import(
+        self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+    ) -> ModuleType:
+        if level or (top := name.partition(".")[0]) not in self._neighbours:
+            return __import__(name, globals, locals, fromlist, level)
+        module = __import__(f"{self.name}.{name}", globals, locals, fromlist)
+        return module if fromlist else import_module(f"{self.name}.{top}")
+
+
+def load_plugin_files(files: Sequence[PluginFile]) -> Mapping[str, ModuleType]:
+    """Each file's module, by the file's name. Every call runs them afresh."""
+    if not files:
+        return {}
+    package = _UserPackage(files)
+    for name in [name for name in sys.modules if name.partition(".")[0] == package.name]:
+        del sys.modules[name]
+    others = [f for f in sys.meta_path if getattr(f, "name", None) != package.name]
+    sys.meta_path[:] = [package, *others]
+    modules = {}
+    for file in files:
+        try:
+            modules[file.path.name] = import_module(package.module_of(file.path.name))
+        except Exception as error:
+            raise UsageError(
+                f"The plugin file {file.path} failed to load ({describe(error)}).",
+                f"Run `python {file.path}` to see where.",
+            ) from error
+    return modules

@@ -1,0 +1,103 @@
+"""A sweep's job: one run, or an untrained model, with its evaluation."""
+
+import json
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from divsearch.config.identity import differences, in_words
+from divsearch.config.tree import Arguments, Spec
+from divsearch.core.errors import UsageError
+from divsearch.core.pins import changes
+from divsearch.data.folder import DataFolder
+from divsearch.evaluation import evaluate
+from divsearch.evaluation.plan import plan_evaluation
+from divsearch.evaluation.subjects import Subject
+from divsearch.registry.settings import given
+from divsearch.store.atomic import claimed
+from divsearch.store.eval_folder import RESULT
+from divsearch.store.model_folder import STARTER
+from divsearch.store.model_pins import model_fingerprint, model_pins
+from divsearch.store.run_folder import RunConfig, RunFolder
+from divsearch.training import train
+from divsearch.training.plan import make_plan
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cell:
+    """It holds settings that are resolved already, and inputs that are pinned already."""
+
+    title: str
+    config: RunConfig
+    run: RunFolder | None
+    """None for the untrained model, which has a `label`."""
+    label: str = ""
+    evaluating: Spec
+    data: Path
+    folder: Path
+    """The evaluation's. Its name is a hash of all that the figures follow from, but the weights."""
+    anew: bool = False
+
+    @property
+    def is_by_hand(self) -> bool:
+        return bool(self.run and self.run.exists() and not self.run.config().by_sweep)
+
+    def is_done(self) -> bool:
+        return not (self.run and not self.run.model.is_dir()) and not self._missing()
+
+    def carry_out(self) -> None:
+        spec = self.evaluating
+        address = given(ray_address=(self.config.cluster or {}).get("ray_address"))
+        arguments = Arguments(
+            files=spec.files, trust_code=spec.trust_code, flags={"cluster": address}
+        )
+        replaces = self.anew and not self.is_by_hand
+        if self.run and (replaces or not self.run.model.is_dir()):
+            self._train(arguments, self.run, resumed=self.run.exists() and not replaces)
+        elif not self.run and changes(
+            self.config.model_pins or {}, model_pins(self.config.model) or {}
+        ):
+            raise _changed_meanwhile(f"another model in {self.config.model}")
+        config, data = spec.typed(), DataFolder.open(self.data)
+        subjects = self._subjects() if self.anew else self._missing()
+        work = {folder: plan_evaluation(config, each, data) for folder, each in subjects.items()}
+        with ExitStack() as claims:
+            for folder in work:
+                claims.enter_context(claimed(folder))
+            for _, failure in evaluate.carry_out(work, arguments, claims):
+                if failure:
+                    raise failure
+
+    def _train(self, arguments: Arguments, run: RunFolder, *, resumed: bool) -> None:
+        plan = make_plan(arguments, self.config, run if resumed else None)
+        for key, pair in differences(self.config, plan.record).items():
+            raise _changed_meanwhile(in_words(key, *pair, self.config))
+        plan.record.by_sweep = not self.is_by_hand
+        train.carry_out(plan, run, resumed=resumed, overwrite=self.anew)
+
+    def _subjects(self) -> dict[Path, Subject]:
+        if self.run is None:
+            return {self.folder: replace(Subject.named(self.config.model), label=self.label)}
+        found = {self.folder: (subject := Subject.named(str(self.run.path)))}
+        if start := subject.before_rl():
+            found[self.folder.with_name(f"{self.folder.name}-step-0")] = start
+        return found
+
+    def _missing(self) -> dict[Path, Subject]:
+        """Those that have no figures, or have them for other weights."""
+
+        def is_current(folder: Path, model: str | None) -> bool:
+            then = json.loads((folder / RESULT).read_bytes())["fingerprint"]
+            return model == STARTER or then == model_fingerprint(model)
+
+        return {
+            folder: subject
+            for folder, subject in self._subjects().items()
+            if not (evaluate.is_evaluated(folder) and is_current(folder, subject.model))
+        }
+
+
+def _changed_meanwhile(what: str) -> UsageError:
+    return UsageError(
+        f"The sweep began with {what}.", "Run it again, for the inputs as they are now."
+    )
