@@ -1,5 +1,6 @@
 import gc
 import os
+import pickle
 import signal
 import sys
 from importlib.metadata import PathDistribution
@@ -177,3 +178,26 @@ def terse_llama(tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("models") / "terse"
     return save_tiny_model(folder, eos_token_id=[END, *range(128, 190)])
+
+
+@pytest.fixture
+def in_this_process(monkeypatch):
+    """Spares a sweep's jobs the seconds that a process takes to import torch, and lists them."""
+    titles = []
+
+    def one_by_one(every, slots):
+        for job in every:
+            titles.append(job.title)
+            try:
+                pickle.loads(pickle.dumps(job._work))()
+            except divsearch.DivsearchError as error:
+                job.failure = str(error)
+
+    monkeypatch.setattr("divsearch.studies.sweep.run_all", one_by_one)
+    return titles
+
+
+@pytest.fixture
+def no_sweep_report(monkeypatch):
+    """Drawing it takes longer than a tiny sweep does."""
+    monkeypatch.setattr("divsearch.studies.sweep.write_report", lambda *_, **__: {"path": None})

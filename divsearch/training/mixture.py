@@ -9,6 +9,7 @@ import numpy as np
 
 from divsearch.config.options import TrainOptions
 from divsearch.config.tree import Config
+from divsearch.core.console import warn
 from divsearch.core.errors import UsageError
 from divsearch.core.estimator import Step
 from divsearch.core.problem import Problem
@@ -76,6 +77,15 @@ def shares_of(parts: Sequence[Part], asked: Sequence[float]) -> Mapping[str, flo
     return {
         part.name: float(share) for part, share in zip(parts, shares / shares.sum(), strict=True)
     }
+
+
+def flag_scarce(parts: Sequence[Part], options: TrainOptions) -> None:
+    for name, share in shares_of(parts, options.shares).items():
+        if not options.shares and share * options.batch_size < 0.5:
+            warn(
+                f"{name} has {share:.1%} of the problems, so most steps will have none of them. To "
+                "give it more, set train.shares."
+            )
 
 
 def batches_in_an_epoch(parts: Sequence[Part], options: TrainOptions) -> int:

@@ -33,7 +33,14 @@ from divsearch.store.model_pins import model_pins
 from divsearch.store.run_folder import DataReference, RunConfig, RunFolder, Source
 from divsearch.store.snapshots import model_location, starting_model
 from divsearch.training.hardware import BACKENDS, choose_backend, size_cluster
-from divsearch.training.mixture import Part, batches_in_an_epoch, part_of, read_parts, shares_of
+from divsearch.training.mixture import (
+    Part,
+    batches_in_an_epoch,
+    flag_scarce,
+    part_of,
+    read_parts,
+    shares_of,
+)
 from divsearch.training.verl.passed import passed_settings
 
 if TYPE_CHECKING:
@@ -176,6 +183,7 @@ def make_plan(
         for folder, part, kept in zip(folders, whole, parts, strict=True)
     ]
     train = resolve(parts, source.size)
+    flag_scarce(parts, train)
     if cluster:
         _check_images_on_verl(source, [problem for part in parts for problem in part.train])
     train = fit_overlong(train, loss, sampling.max_tokens or 0)

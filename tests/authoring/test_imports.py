@@ -1,14 +1,10 @@
 """What import-linter's layers leave unchecked: the modules within one package."""
 
-from graphlib import CycleError, TopologicalSorter
+from graphlib import TopologicalSorter
 
 import grimp
-import pytest
 
 
-@pytest.mark.xfail(
-    strict=True, raises=CycleError, reason="models.checkpoint and qa.tool_use are each in a cycle"
-)
 def test_no_modules_import_each_other():
     """Local imports count, and those for type checking. `CycleError` lists the modules."""
     graph = grimp.build_graph("divsearch", "divsearch_tasks", cache_dir=None)

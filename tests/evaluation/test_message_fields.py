@@ -61,18 +61,16 @@ def test_a_stored_completion_may_be_a_list_of_parts(tools):
         divsearch.evaluate(data=tools, completions=file, k=1)
 
 
-def test_the_cache_keeps_calls_and_passes_over_what_the_release_decoded():
+def test_the_cache_keeps_calls_and_passes_over_a_line_that_lacks_them():
     from divsearch.core.rollout import Rollout
 
     called = Rollout.of_message(MESSAGES["tool_calls"])
     with SampleCache("c") as cache:
         cache.put("called", called)
     with (samples_folder() / "c.txt").open("a") as file:
-        for key, tokens in (("served", None), ("decoded", [1])):
-            print(key, json.dumps({"text": "7", "tokens": tokens, "log_probs_T": None}), file=file)
+        print("older", json.dumps({"text": "7", "tokens": [1], "log_probs_T": None}), file=file)
     with SampleCache("c") as cache:
-        found = [cache.get(key) for key in ("called", "served", "decoded")]
-    assert found == [called, Rollout(text="7"), None]
+        assert [cache.get("called"), cache.get("older")] == [called, None]
 
 
 PLUGIN = """

@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from divsearch import UsageError
+from divsearch.programs.inputs import Inputs
 from divsearch.programs.options import EvaluatorOptions
 from divsearch.programs.scoring import Scorer
 from divsearch.sandbox.workspace import Evaluator
@@ -20,7 +21,8 @@ def scored(*programs, source=RUNS_IT, folder="project", suffix=".py", extra=None
     Path(folder).mkdir(exist_ok=True)
     file = Path(folder, "evaluator.py").resolve()
     evaluator = Evaluator(file=file, source=source, suffix=suffix, **extra or {})
-    with Scorer(evaluator, EvaluatorOptions(workers=1, **options), 0) as scorer:
+    inputs = Inputs(evaluator, Path(folder, "program.py"))
+    with Scorer(evaluator, EvaluatorOptions(workers=1, **options), 0, inputs) as scorer:
         children = [Program(candidate=0, kind="edit", program=text) for text in programs]
         return [scorer.submit(child).result() for child in children]
 

@@ -124,6 +124,8 @@ def test_stored_code_runs_only_if_it_is_trusted(letters, cli):
     cli(*command)  # These bytes were passed to --plugin when the data was made.
     with Path("theirs/plugins/letters.py").open("a") as file:
         file.write("\nPath('ran').touch()\n")
+    cli(*command)  # The user's own file is still where they named it, so that one runs.
+    Path("theirs/plugins/origins.json").unlink()
     assert "--trust-code" in cli(*command, status=2).stderr
     cli(*command, "--plugin", LETTERS)
     assert not Path("ran").exists()

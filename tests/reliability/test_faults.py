@@ -129,7 +129,7 @@ def test_changed_data_is_not_resumed(cli, tiny_llama):
     Path("data/qa/validation.parquet").unlink()
     assert "has lost validation.parquet" in cli(*RESUME, status=2).stderr
     prepare("2")
-    assert "cannot be resumed: it began with data.hash" in cli(*RESUME, status=2).stderr
+    assert "cannot be resumed: it began with other problems in" in cli(*RESUME, status=2).stderr
 
 
 def test_changed_starting_weights_are_not_resumed(cli, training, tiny_llama):
@@ -138,7 +138,7 @@ def test_changed_starting_weights_are_not_resumed(cli, training, tiny_llama):
     cli(*command, "--set=train.lora_rank=2", "--steps=1", "--out=run")
     changed = {name: 1.01 * value for name, value in load_file("base/model.safetensors").items()}
     save_file(changed, "base/model.safetensors", {"format": "pt"})
-    assert "not those that this run began from" in cli(*RESUME, status=2).stderr
+    assert "it began with other weights in" in cli(*RESUME, status=2).stderr
     assert Path("run/model").exists()
 
 

@@ -110,7 +110,8 @@ def test_a_folder_with_no_validation_file_is_divided_as_its_run_divided_it(tiny_
         return {line["id"] for line in json_lines(Path(result["path"], "problems.jsonl"))}
 
     now, config = validation_ids(), Path("run/config.yaml")
-    config.write_text(config.read_text().replace("  held_out_by_id: false\n", ""))
+    text = config.read_text().replace("  held_out_by_id: false\n", "")
+    config.write_text(text.replace("old_defaults: []\n", ""))
     assert validation_ids() == {"19", "9"} != now
 
 

@@ -11,7 +11,7 @@ import divsearch
 from tests.support.fixtures import BRIEF_STEPS, write_json_lines
 from tests.support.servers import chat
 
-NEWER_KEYS = ("fingerprint", "scoring_code", "max_tokens_from")
+NEWER_KEYS = ("fingerprint", "scoring_code", "max_tokens_from", "reads", "embedder")
 
 
 @pytest.fixture

@@ -15,8 +15,8 @@ import pytest
 import divsearch
 from divsearch.store.run_folder import RunFolder
 from divsearch.studies import jobs
+from divsearch.studies.cells import Cell
 from divsearch.studies.jobs import Job, divide, run_all
-from divsearch.studies.sweep import Cell
 from divsearch.studies.worker import Slot
 from tests.support.fixtures import BRIEF_STEPS, sets
 from tests.support.runs import history, weights
@@ -28,23 +28,6 @@ OPTIONS = TRAINING | {"eval.k": "1,3"}
 @pytest.fixture
 def command(letters, tiny_llama):
     return ("sweep", f"--data={letters}", f"--model={tiny_llama}", "--steps=2", *sets(OPTIONS))
-
-
-@pytest.fixture
-def in_this_process(monkeypatch):
-    """Spares each job the seconds that a process takes to import torch. Lists the jobs."""
-    titles = []
-
-    def one_by_one(every, slots):
-        for job in every:
-            titles.append(job.title)
-            try:
-                job._work()
-            except divsearch.DivsearchError as error:
-                job.failure = str(error)
-
-    monkeypatch.setattr("divsearch.studies.sweep.run_all", one_by_one)
-    return titles
 
 
 def test_a_sweep_pools_seeds_labels_rows_and_then_does_only_what_is_missing(

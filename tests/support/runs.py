@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from divsearch.training.batches import batch_for
+from divsearch.training.mixture import batch_for
 from tests.support.fixtures import json_lines
 
 
@@ -16,9 +16,9 @@ def weights(run):
 
 
 def interrupt_at(monkeypatch, index):
-    def interrupted(problems, size, step):
+    def interrupted(parts, options, step):
         if step.index == index:
             raise KeyboardInterrupt
-        return batch_for(problems, size, step)
+        return batch_for(parts, options, step)
 
     monkeypatch.setattr("divsearch.training.batches.batch_for", interrupted)

@@ -99,6 +99,7 @@ class ScriptedServer(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.script, self.models, self.calls = by_seed, ["served"], []
         self.prefix, self.roots, self.keeps_alive = "", {}, False
+        self.created, self.started = lambda: None, None
         self.closing = threading.Event()
 
     @property
@@ -123,7 +124,13 @@ class _Handler(BaseHTTPRequestHandler):
         return "HTTP/1.1" if self.server.keeps_alive else "HTTP/1.0"
 
     def do_GET(self):
-        models = [{"id": name, "root": self.server.roots.get(name)} for name in self.server.models]
+        if self.path == "/metrics" and self.server.started:  # As Prometheus's client writes it.
+            self._send(Reply(f"process_start_time_seconds {self.server.started:.11e}\n"))
+            return
+        models = [
+            {"id": name, "root": self.server.roots.get(name), "created": self.server.created()}
+            for name in self.server.models
+        ]
         listing = Reply({"data": models})
         self._send(listing if self.path == f"{self.server.prefix}/v1/models" else refusal(404))
 

@@ -1,3 +1,4 @@
+import shutil
 from collections import Counter
 from pathlib import Path
 
@@ -5,31 +6,67 @@ import pytest
 
 import divsearch
 from divsearch import Problem
-from divsearch.training import batches
-from divsearch.training.mixture import Part, mixed_batch, shares_of
+from divsearch.config.options import TrainOptions
+from divsearch.training.mixture import Part, batch_for, batches_in_an_epoch, shares_of
 from tests.support.fixtures import sets
-from tests.support.runs import history, weights
+from tests.support.runs import history, interrupt_at, weights
 
 BRIEF = {"train.batch_size": 4, "train.group_size": 4, "sampling.max_tokens": 12, "train.lr": 1e-3}
 BRIEF |= {"train.validate_every": 2, "train.validate_k": 2, "train.format_steps": 0}
 
 
-@pytest.mark.parametrize("asked", [(), (5, 2, 1), (1, 1, 30)])
-def test_each_part_gives_its_share_and_goes_through_its_own_epochs(asked):
-    parts = [
+def parts_of(**sizes):
+    return [
         Part(name, None, [Problem(id=str(n), data={}) for n in range(size)], ()).named()
-        for name, size in (("a", 400), ("b", 300), ("c", 500))
+        for name, size in sizes.items()
     ]
+
+
+def batch(parts, number, size, shares=(), seed=0):
+    options = TrainOptions(batch_size=size, shares=shares)
+    return batch_for(parts, options, divsearch.Step(index=number, total=1000, seed=seed))
+
+
+@pytest.mark.parametrize("asked", [(1, 1, 1), (5, 2, 1), (1, 1, 30)])
+def test_each_part_gives_its_share_and_goes_through_its_own_epochs(asked):
+    parts = parts_of(a=400, b=300, c=500)
     shares, seen = shares_of(parts, asked), Counter()
     for number in range(60):
-        batch = mixed_batch(parts, shares, 7, number, seed=0)
-        counts = Counter(problem.id[0] for problem in batch)
-        assert len(batch) == 7 and all(abs(counts[n] - 7 * shares[n]) < 1 for n in shares)
-        seen.update(problem.id for problem in batch)
+        taken = batch(parts, number, 7, asked)
+        counts = Counter(problem.id[0] for problem in taken)
+        assert len(taken) == 7 and all(abs(counts[n] - 7 * shares[n]) < 1 for n in shares)
+        seen.update(problem.id for problem in taken)
     assert max(seen.values()) == 1
     for name, share in shares.items():
         assert sum(key[0] == name for key in seen) / 420 == pytest.approx(share, abs=0.025)
-    assert mixed_batch(parts, shares, 7, 3, seed=0) != mixed_batch(parts, shares, 7, 3, seed=1)
+    assert batch(parts, 3, 7, asked, seed=0) != batch(parts, 3, 7, asked, seed=1)
+
+
+@pytest.mark.parametrize("size", [8, 7, 128])
+def test_with_no_shares_an_epoch_has_every_problem_once(size):
+    parts = parts_of(big=4000, small=40)
+    count = batches_in_an_epoch(parts, TrainOptions(batch_size=size))
+    seen = Counter(problem.id for n in range(count) for problem in batch(parts, n, size))
+    assert len(seen) == seen.total() == 4040
+
+
+def test_a_part_smaller_than_its_share_still_gives_it():
+    parts = parts_of(big=300, small=3)
+    for number in range(5):
+        ids = [problem.id for problem in batch(parts, number, 32, (1, 1))]
+        small = Counter(name.partition(" ")[0] for name in ids if name.startswith("small/"))
+        assert len(set(ids)) == 32 and sorted(small.values()) == [5, 5, 6]
+
+
+def test_a_mixture_goes_on_from_a_renamed_folder(letters, echoes, terse_llama):
+    def train(second, **flags):
+        flags |= {"model": terse_llama, "options": BRIEF}
+        return divsearch.train("grpo", data=[letters, second], **flags)["config"]
+
+    assert train(shutil.copytree(echoes, "old"), epochs=1, out="whole")["train"]["steps"] == 5
+    train("old", steps=2, out="cut")
+    train(Path("old").rename("new"), steps=5, out="cut", resume=True)
+    assert weights("cut") == weights("whole")
 
 
 def test_episodes_mix_with_single_turns_and_the_run_resumes(
@@ -44,13 +81,8 @@ def test_episodes_mix_with_single_turns_and_the_run_resumes(
     by_task = [line[f"validation/task/{name}/best@2"] for name in ("letters", "echo")]
     assert line["validation/best@2"] == pytest.approx(0.75 * by_task[0] + 0.25 * by_task[1])
 
-    def interrupted(parts, shares, size, number, seed):
-        if number == 2:
-            raise KeyboardInterrupt
-        return mixed_batch(parts, shares, size, number, seed)
-
     with monkeypatch.context() as patch:
-        patch.setattr(batches, "mixed_batch", interrupted)
+        interrupt_at(patch, 2)
         cli(*command, status=130)
     (run,) = Path("runs").glob("letters+echo-*")
     assert (
@@ -71,5 +103,8 @@ def test_mistakes_are_named(cli, letters, echoes, mazes, terse_llama):
 
     model = ["--model", terse_llama]
     assert "2 data sets" in refusal(letters, "--data", echoes, "--set=train.shares=1,2,3", *model)
+    dry = ("train", "--method=grpo", "--data", letters, "--data", echoes, *model, "--dry-run")
+    assert "echo has 40.0% of the problems" in cli(*dry, "--set=train.batch_size=1").stderr
+    assert "of the problems" not in cli(*dry).stderr
     assert "Give each folder once" in refusal(letters, "--data", letters, *model)
     assert "built for the task 'maze'" in refusal(mazes, "--data", echoes)

@@ -12,8 +12,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 import divsearch
 from divsearch.config.options import TrainOptions
 from divsearch.engines.local.engine import LocalEngine
-from divsearch.training.batches import batch_for
 from divsearch.training.local.actor import Actor
+from divsearch.training.mixture import Part, batch_for
 from tests.support.fixtures import slow
 from tests.support.runs import history, interrupt_at, weights
 from tests.support.tiny_models import ACCELERATORS, save_tiny_model, tiny_model
@@ -201,7 +201,8 @@ THREES = TrainOptions(batch_size=3)
 
 def test_each_epoch_takes_every_problem_once_in_a_new_order():
     steps = [divsearch.Step(index=index, total=8, seed=0) for index in range(8)]
-    taken = [problem for step in steps for problem in batch_for(range(12), THREES, step)]
+    parts = [Part("", None, range(12), ())]
+    taken = [problem for step in steps for problem in batch_for(parts, THREES, step)]
     assert sorted(taken[:12]) == sorted(taken[12:]) == list(range(12))
     assert taken[:12] != taken[12:]
 
