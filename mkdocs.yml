@@ -40,6 +40,7 @@ nav:
   - Reference:
       - reference.md
       - configuration.md
+      - inputs.md
       - tasks.md
       - maze.md
       - benchmarks.md

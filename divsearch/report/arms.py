@@ -13,8 +13,9 @@ from divsearch.core.seeds import content_hash
 from divsearch.evaluation.scales import Scales
 from divsearch.report.conditions import as_setting, differences
 from divsearch.report.evaluations import Evaluation
-from divsearch.search.intervals import TAIL, Interval, Scale, pooled_interval
 from divsearch.report.labels import model_names, run_labels
+from divsearch.search.intervals import TAIL, Interval, Scale, pooled_interval
+from divsearch.store.model_pins import as_one_word, model_pins
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,24 @@ def interval_of(
 def scales_of(arms: Sequence[Arm]) -> Scales:
     """What any arm's answers earned is possible for all."""
     return Scales.of(own for arm in arms for each in arm.evaluations for own in each.rewards)
+
+
+def references(arms: Sequence[Arm]) -> list[int]:
+    """The arm that each is compared with, which is the first.
+
+    But where that is an untrained model, a run is compared with the one that it began from, under
+    the run's own settings, if that is in the table too.
+    """
+    untrained = [index for index, arm in enumerate(arms) if not arm.first.result["run"]]
+
+    def of(evaluation: Evaluation) -> int:
+        if not (0 in untrained and untrained[1:] and (run := evaluation.run)):
+            return 0
+        pins = model_pins(run.starter) or run.config().model_pins
+        own = (i for i in untrained if arms[i].first.result["fingerprint"] == as_one_word(pins))
+        return next((i for i in own if not differences(arms[i].first, evaluation)), 0)
+
+    return [of(arm.first) for arm in arms]
 
 
 def arms_of(evaluations: Sequence[Evaluation]) -> list[Arm]:

@@ -13,7 +13,7 @@ from divsearch.core.arrays import Bools, Floats
 from divsearch.core.errors import UsageError
 from divsearch.evaluation.failures import too_many_failed
 from divsearch.evaluation.scales import Scales
-from divsearch.report.arms import Arm, interval_of, scales_of
+from divsearch.report.arms import Arm, interval_of, references, scales_of
 from divsearch.report.evaluations import POINT, Evaluation
 from divsearch.report.tables import by_reason
 from divsearch.search.intervals import TAIL, Interval, Scale
@@ -62,6 +62,8 @@ def comparison(arms: Sequence[Arm], asked: Sequence[str] = ()) -> dict[str, Any]
         notes.append(f"{seen} problems are left out: a model trained on them or their family.")
     elif any(each.trained_on for arm in arms for each in arm.evaluations):
         notes.append("Every problem is in a model's training data, so these are no test scores.")
+    if starts := [a.label for a in arms if (a.first.result["run"] or {}).get("steps") == 0]:
+        notes.append(f"{', '.join(starts)}: the format warm-up alone, before any RL.")
     for metric in _expanded(asked, arms) or sorted(dict.fromkeys(stored), key=_order):
         found = _comparable(metric, arms)
         if isinstance(found, str) and asked:
@@ -80,9 +82,11 @@ def comparison(arms: Sequence[Arm], asked: Sequence[str] = ()) -> dict[str, Any]
             if reason := too_many_failed(each.result["counts"]):
                 raise UsageError(f"In {each.path}, {reason}.", "Fix the cause, and evaluate again.")
         raise UsageError("These evaluations share no metric.", "Give each the same --metric.")
-    first, differences = arms[0].first.result, _differences(arms, columns)
+    first, against = arms[0].first.result, references(arms)
+    differences = _differences(arms, columns, against)
     rows = [
         _row(arm, index, columns)
+        | {"against": arms[against[index]].label if index else None}
         | {"differences": differences[index], "crossings": crossings(arms, index, scales)}
         for index, arm in enumerate(arms)
     ]
@@ -99,13 +103,19 @@ def comparison(arms: Sequence[Arm], asked: Sequence[str] = ()) -> dict[str, Any]
     }
 
 
-def _differences(arms: Sequence[Arm], columns: Mapping[str, Column]) -> list[dict[str, Any]]:
-    """Each arm's from the first. All the cells of the table share one chance of a false star."""
+def _differences(
+    arms: Sequence[Arm], columns: Mapping[str, Column], against: Sequence[int]
+) -> list[dict[str, Any]]:
+    """Each arm's from its reference. The table's cells share one chance of a false star."""
     cells = [(arm, metric) for arm in range(1, len(arms)) for metric in columns]
-    starred = stars([columns[metric].differs(arm, 0) for arm, metric in cells], arms[0].families)
+    starred = stars(
+        [columns[metric].differs(arm, against[arm]) for arm, metric in cells], arms[0].families
+    )
     found: list[dict[str, Any]] = [{} for _ in arms]
     for (arm, metric), star in zip(cells, starred, strict=True):
-        found[arm][metric] = asdict(columns[metric].interval(arm, 0)) | {"significant": star}
+        found[arm][metric] = asdict(columns[metric].interval(arm, against[arm])) | {
+            "significant": star
+        }
     return found
 
 
@@ -242,11 +252,11 @@ def budgets(most: int, dense_up_to: int = EVERY_K_UP_TO) -> list[int]:
 
 
 def crossings(arms: Sequence[Arm], index: int, scales: Scales) -> list[dict[str, Any]]:
-    """Each k at which an arm and the first change places, and from which the new lead is clear.
+    """Each k at which an arm and its reference change places, and from which the new lead is clear.
 
     That allows for looking at every k of both curves, and at every arm.
     """
-    reference, other = pair = arms[0], arms[index]
+    reference, other = pair = arms[references(arms)[index]], arms[index]
     if not index or not (ks := budgets(min(reference.pool_size, other.pool_size))):
         return []
     names, families = min(reference.curves, other.curves, key=len), reference.families

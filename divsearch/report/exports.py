@@ -134,6 +134,8 @@ def notes(comparison: Comparison) -> list[str]:
         )
         reference = comparison["reference"]
         found.append(f"Differences are from {reference}, paired by problem. {meaning}")
+        apart = [run for run in runs if run["against"] not in (None, reference)]
+        found.append(" ".join(f"Those of {r['label']} are from {r['against']}." for r in apart))
     pooled = ", ".join(f"{run['label']} {run['seeds']}" for run in runs if run["seeds"] > 1)
     found.append(
         f"Intervals cover the problems, and the training seeds where there are several ({pooled})."

@@ -40,8 +40,11 @@ def model_pins(model: str | Path | None) -> dict[str, str] | None:
 
 
 def model_fingerprint(model: str | Path | None) -> str | None:
-    """Its pins as one word."""
-    return content_hash(pins)[:16] if (pins := model_pins(model)) else None
+    return as_one_word(model_pins(model))
+
+
+def as_one_word(pins: Mapping[str, str | None] | None) -> str | None:
+    return content_hash(pins)[:16] if pins else None
 
 
 def named_models(specs: Mapping[str, Any]) -> dict[str, str]:

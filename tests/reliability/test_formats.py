@@ -1,6 +1,7 @@
 """Folders that format 1's release wrote. They are never made again: later releases must adapt."""
 
 import json
+import os
 import pickle
 import shutil
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from safetensors.torch import load_file, save_file
 
 import divsearch
 from divsearch.report.evaluations import Evaluation
@@ -138,3 +140,33 @@ def test_a_released_evaluation_outside_its_run_is_still_of_that_run():
     Path("evals/finished/result.json").write_text(json.dumps(result))
     evaluation = Evaluation.open(Path("evals/finished"))
     assert evaluation.run and not evaluation.superseded
+
+
+@pytest.fixture
+def second_release():
+    """A project with its own model and reward, as 0.2.0 left it in another place."""
+    os.chdir(shutil.copytree(FIXTURES.with_name("release-0.2.0"), "moved"))
+
+
+@pytest.mark.parametrize(("run", "gradient"), [("lora", 0.0547813), ("mixed", 0.4701721)])
+def test_a_run_of_the_second_release_goes_on_as_that_release_did(second_release, run, gradient):
+    found = divsearch.train(resume=True, out=f"runs/{run}", steps=3, plugins=["r.py"])
+    assert found["metrics"]["grad_norm"] == pytest.approx(gradient, rel=1e-3)
+    assert found["config"]["train"]["shares"] == {"lora": [], "mixed": [1, 1]}[run]
+
+
+def test_its_evaluations_are_still_of_their_weights_and_pool_with_new_ones(second_release):
+    labels = [row["label"] for row in divsearch.compare("evals/tiny", "runs/lora@all")["runs"]]
+    assert labels == ["tiny", "grpo@1", "grpo@2"]
+    old = divsearch.compare("runs/lora")["runs"][0]["evaluations"]
+    new = divsearch.evaluate("runs/lora", k=2, metrics="best@k", seed=1, plugins=["r.py"])
+    assert len(divsearch.compare(*old, new["path"])["runs"]) == 1
+
+
+def test_its_adapters_are_not_laid_over_other_weights(second_release):
+    tensors = load_file(file := "tiny/model.safetensors")
+    save_file({name: 2 * own for name, own in tensors.items()}, file, {"format": "pt"})
+    with pytest.raises(divsearch.UsageError, match="weights of that model changed"):
+        divsearch.evaluate("runs/lora@1", k=1, plugins=["r.py"])
+    with pytest.raises(divsearch.UsageError, match="began with other weights"):
+        divsearch.train(resume=True, out="runs/lora", steps=3, plugins=["r.py"])

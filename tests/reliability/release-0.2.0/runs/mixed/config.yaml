@@ -1,0 +1,133 @@
+format: 1
+label: null
+model: /project/tiny
+seed: 0
+backend: local
+loss: ppo
+data:
+  path: /project/data/big
+  hash: 771cbb3a1263b8cfa8d8a51e7f651ac148a5c51f58eb027033faca68e5f81e68
+  held_out_by_id: false
+  too_long: 0
+task:
+  name: qa
+  weights: null
+  question: question
+  answer: answer
+  context: []
+  image: []
+  id: null
+  family: null
+  separator: null
+  grading: null
+  tolerance: 0.0
+  decimal_comma: null
+  instructions: null
+  reward: r.py:score
+  components: null
+  visible: []
+  solved_at: null
+mixed_with:
+- data:
+    path: /project/data/small
+    hash: 1e3d967347df05979e9e7d7948376a371db0364f64de7558cb949af3731864e3
+    held_out_by_id: false
+    too_long: 0
+  task:
+    name: qa
+    weights: null
+    question: question
+    answer: answer
+    context: []
+    image: []
+    id: null
+    family: null
+    separator: null
+    grading: null
+    tolerance: 0.0
+    decimal_comma: null
+    instructions: null
+    reward: r.py:score
+    components: null
+    visible: []
+    solved_at: null
+method:
+  name: grpo
+  deviation: sample
+answers: 1
+train:
+  steps: 2
+  epochs: null
+  batch_size: 2
+  group_size: 4
+  shares: []
+  updates: 1
+  lr: 0.05
+  lr_schedule: constant
+  weight_decay: 0.01
+  max_grad_norm: 1.0
+  ratio: token
+  clip_low: 0.2
+  clip_high: 0.2
+  dual_clip: 3.0
+  kl: 0.001
+  entropy_bonus: 0.0
+  loss_average: token
+  dynamic_sampling: false
+  sampling_retries: 10
+  overlong_tokens: 0
+  overlong_penalty: 1.0
+  replay_share: 0.0
+  replay_max_age: 1
+  mask_truncated: false
+  run_on_penalty: 1.0
+  lora_rank: 0
+  lora_alpha: null
+  freeze_vision: false
+  micro_batch_tokens: null
+  gradient_checkpointing: false
+  gpu_memory: null
+  format_steps: 0
+  format_lr: null
+  no_signal_steps: 5
+  max_failed_share: 0.1
+  save_every: 50
+  save_minutes: 15.0
+  keep_checkpoints: 1
+  snapshot_every: 0
+  keep_rollouts: sample
+  validate_every: 50
+  validate_problems: 64
+  validate_k: 6
+  trackers: []
+sampling:
+  temperature: 1.0
+  top_p: 1.0
+  top_k: null
+  max_tokens: 4
+  stop: []
+  chat_template_args: {}
+  min_pixels: null
+  max_pixels: null
+engine:
+  device: auto
+  precision: auto
+  threads: 1
+  share_prompt: true
+  batch_tokens: null
+  cuda_graphs: true
+embedder: null
+warmup: null
+cluster: null
+verl: null
+eval: {}
+plugins:
+  r.py: 5e487210415fa11f15f3659923955b324e396d9ccf95cdb364c98ced7dbebdd1
+versions:
+  python: 3.11.7
+  divsearch: 0.2.0
+  numpy: 2.4.6
+  scipy: 1.17.1
+  torch: 2.13.0
+  transformers: 5.27.1
+  peft: 0.22.0
