@@ -40,6 +40,14 @@ def evaluate(
         Path | None, Option(metavar="FILE", help="Use only these problems, an id to a line.")
     ] = None,
     seed: flags.Seed = None,
+    vary: Annotated[
+        list[str] | None,
+        Option(
+            metavar="KEY=A,B,...",
+            help="Values of blend, temperature or draws to try on validation. Repeatable.",
+        ),
+    ] = None,
+    choose: flags.Choose = None,
     recipe: flags.Recipe = None,
     engine: flags.Engine = None,
     base_url: flags.BaseUrl = None,
@@ -68,7 +76,10 @@ def evaluate(
 ) -> None:
     """Measure what a model achieves under search."""
     with working():
-        results = divsearch.evaluate(*(models or ()), **flags.keywords(locals(), "models"))
+        given = flags.keywords(locals(), "models", "vary")
+        from divsearch.registry.settings import parse_variations
+
+        results = divsearch.evaluate(*(models or ()), vary=parse_variations(vary or ()), **given)
     if as_json:
         print_json(results)
         return

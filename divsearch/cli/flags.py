@@ -54,6 +54,12 @@ Model = Annotated[
     ),
 ]
 Out = Annotated[Path | None, Option(metavar="DIR", help="Where to write.")]
+Choose = Annotated[
+    str | None,
+    Option(
+        metavar="METRIC", help="Test only the settings and the step that lead it on validation."
+    ),
+]
 Recipe = Annotated[str | None, Option(metavar="NAME|FILE", help="Settings from a recipe.")]
 Seed = Annotated[int | None, Option(metavar="N", help="The random seed. By default, 0.")]
 Loss = Annotated[

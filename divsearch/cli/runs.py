@@ -55,6 +55,10 @@ def export(
     adapter: Annotated[
         bool, Option("--adapter", help="Write a LoRA run's adapter alone, for PEFT.")
     ] = False,
+    blend: Annotated[
+        float,
+        Option(metavar="SHARE", help="The run's share, with the rest from its starting model."),
+    ] = 1.0,
     precision: Annotated[
         str | None,
         Option(

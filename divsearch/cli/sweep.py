@@ -34,6 +34,7 @@ def sweep(
     engine: Annotated[
         str | None, Option(metavar="NAME", help="What samples in the evaluations, such as vllm.")
     ] = None,
+    choose: flags.Choose = None,
     data: flags.Data = None,
     model: flags.Model = None,
     backend: flags.Backend = None,

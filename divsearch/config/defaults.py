@@ -1,7 +1,6 @@
 """The `train.*` defaults that depend on the loss, the method, the data or the hardware."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 from divsearch.config.options import ClusterOptions, ResolvedTrainOptions, TrainOptions
@@ -50,19 +49,13 @@ SWITCHES = {
 }
 CLIPS = ("ratio", "clip_low", "clip_high")
 FEWEST_DEFAULT_STEPS = 24
-LR_TIMES_WEIGHTS, LEAST_LR, MOST_LR, LEAST_FORMAT_LR = 2700, 1e-6, 1e-4, 2e-5
-LORA_FACTOR, FORMAT_FACTOR = 10, 6.5
-
-
-def default_lr(weights: int, *, lora: bool) -> float:
-    """Inversely as the model's size, down to the papers' rate at theirs. See docs/training.md."""
-    rate = min(MOST_LR, max(LEAST_LR, LR_TIMES_WEIGHTS / weights))
-    return float(f"{rate * (LORA_FACTOR if lora else 1):.1e}")
+STEP_KL = 0.002
+FORMAT_LR_TIMES_WEIGHTS, LEAST_FORMAT_LR, MOST_FORMAT_LR, LORA_FACTOR = 17550, 2e-5, 6.5e-4, 10
 
 
 def default_format_lr(weights: int, *, lora: bool) -> float:
-    """Imitation has a far less noisy gradient than RL, and few updates."""
-    rate = max(LEAST_FORMAT_LR, FORMAT_FACTOR * default_lr(weights, lora=False))
+    """Inversely as the model's size."""
+    rate = min(MOST_FORMAT_LR, max(LEAST_FORMAT_LR, FORMAT_LR_TIMES_WEIGHTS / weights))
     return float(f"{rate * (LORA_FACTOR if lora else 1):.1e}")
 
 
@@ -72,10 +65,9 @@ def resolve_train(
     estimator: Estimator,
     problems: int,
     batches: int,
-    size: Callable[[], int],
     cluster: ClusterOptions | None = None,
 ) -> ResolvedTrainOptions:
-    """An epoch has `problems` in `batches`. `size` counts the model's weights."""
+    """An epoch has `problems` in `batches`."""
     group_size = options.group_size or estimator.default_group_size
     estimator.check(group_size)
     batch_size = min(options.batch_size, problems)
@@ -85,7 +77,8 @@ def resolve_train(
     defaults = {
         "steps": (options.epochs or math.ceil(FEWEST_DEFAULT_STEPS / epoch)) * epoch,
         "group_size": group_size,
-        "lr": options.lr or default_lr(size(), lora=options.lora_rank > 0),
+        "step_kl": STEP_KL,
+        "entropy_floor": estimator.default_entropy_floor,
         "loss_average": estimator.default_loss_average,
         "lora_alpha": 2 * options.lora_rank or None,
         **LOSSES[loss],
@@ -97,6 +90,7 @@ def resolve_train(
     asked = options.model_dump(exclude_unset=True)
     # Null is the default for the others, each of which needs some value.
     off = {"dual_clip": None} if asked.get("dual_clip", True) is None else {}
+    off |= {"step_kl": None} if options.lr else {}
     resolved = defaults | given(**asked) | off | {"epochs": None, "batch_size": batch_size}
     return build_options(ResolvedTrainOptions, resolved, "train")
 

@@ -12,14 +12,17 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    field_validator,
     model_validator,
 )
 
 from divsearch.core.estimator import LossAverage
 from divsearch.core.plugin import Options
 from divsearch.core.problem import Split
+from divsearch.registry.settings import flatten
 
 DEFAULT_KS = (1, 3, 10, 30)
+BLEND, VARIABLE = "eval.blend", ("blend", "temperature", "draws", "top_p", "top_k")
 
 Ratio = Literal["token", "sequence"]
 
@@ -41,7 +44,10 @@ class TrainOptions(Options):
     updates: PositiveInt = 1
     """Optimiser steps for each batch, each on its own share of the problems."""
     lr: PositiveFloat | None = None
-    """AdamW's rate. By default it follows the model's size, and is 10 times that with LoRA."""
+    """A fixed learning rate for AdamW. By default `step_kl` sets the rate as the run goes."""
+    step_kl: PositiveFloat | None = None
+    """How far a step may move the policy: its KL for each token, as a share of the entropy. It is
+    0.002 by default, and has no effect where `lr` is given."""
     lr_schedule: Literal["constant", "cosine"] = "constant"
     """`cosine` lowers the rate to 0 over the run."""
     weight_decay: NonNegativeFloat = 0.01
@@ -61,6 +67,9 @@ class TrainOptions(Options):
     """The weight of the divergence from the first model. By default the loss's."""
     entropy_bonus: NonNegativeFloat = 0.0
     """The weight of the policy's mean entropy, which is taken from the loss."""
+    entropy_floor: float | None = Field(None, ge=0, le=1)
+    """The bonus rises while the entropy is below this share of what it began at. By default 0.8
+    for the methods that train for diversity, and otherwise 0, which turns it off."""
     loss_average: LossAverage | None = None
     """Whether every token or every rollout weighs the same. By default the loss's or method's."""
     dynamic_sampling: bool | None = None
@@ -146,13 +155,19 @@ class ResolvedTrainOptions(TrainOptions):
 
     steps: PositiveInt
     group_size: int
-    lr: PositiveFloat
+    entropy_floor: float
     ratio: Ratio
     clip_low: float
     clip_high: float
     kl: float
     loss_average: LossAverage
     dynamic_sampling: bool
+
+    @property
+    def pace_in_words(self) -> str:
+        if self.lr:
+            return f"at a learning rate of {self.lr:g}"
+        return f"at a learning rate that follows from train.step_kl={self.step_kl:g}"
 
 
 class WarmupOptions(Options):
@@ -253,6 +268,28 @@ class EvalOptions(Options):
     """Use only the first problems, with the rest of their families."""
     seed: NonNegativeInt = 0
     """Of the sampling."""
+    blend: float = Field(1.0, ge=0, le=1)
+    """The share of a run's own weights, with the rest from its starting model."""
+    vary: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(default_factory=dict)
+    """For `eval.blend` or a key of `sampling`, the values to try on validation."""
+    choose: str | None = None
+    """The metric by which one of those values, and under `RUN@all` one step, is chosen."""
+
+    @field_validator("vary", mode="before")
+    @classmethod
+    def _by_whole_key(cls, vary: Any) -> Any:
+        """`temperature` stands for `sampling.temperature`, and `blend` for `eval.blend`."""
+        found = {}
+        for key, values in flatten(vary).items() if isinstance(vary, dict) else ():
+            name = key.removeprefix("eval.").removeprefix("sampling.")
+            if name not in VARIABLE:
+                raise ValueError(f"{key} is not one of {', '.join(VARIABLE)}")
+            values = values.split(",") if isinstance(values, str) else values
+            is_several = isinstance(values, list | tuple)
+            found[BLEND if name == "blend" else f"sampling.{name}"] = (
+                values if is_several else [values]
+            )
+        return found if isinstance(vary, dict) else vary
 
 
 class SweepOptions(Options):

@@ -75,11 +75,14 @@ class Recipe:
 
 
 def layer_settings(*layers: Tree) -> Tree:
-    """`merge`, except that a layer which sets steps or epochs unsets the other below it."""
+    """`merge`, except that a layer which sets steps or epochs unsets the other below it, and one
+    which sets `step_kl` unsets a fixed learning rate."""
     merged: Tree = {}
     for layer in layers:
         if {"steps", "epochs"} & section(layer, "train").keys():
             merged = merge(merged, {"train": {"steps": None, "epochs": None}})
+        if section(layer, "train").get("step_kl"):
+            merged = merge(merged, {"train": {"lr": None}})
         merged = merge(merged, layer)
     return merged
 

@@ -13,7 +13,7 @@ from divsearch.core.errors import UsageError
 from divsearch.core.messages import Message
 from divsearch.core.plugin import Plugin
 from divsearch.core.rollout import Rollout
-from divsearch.core.sampling import Sampling
+from divsearch.core.sampling import Draws, Sampling
 from divsearch.core.seeds import content_hash
 
 
@@ -24,6 +24,8 @@ class Request:
     """One for each reply. A reply depends on its own seed, and not on what is sampled beside it."""
     is_turn: bool = False
     """The replies are turns of episodes, so the next call is likely to go on from them."""
+    excluded: Sequence[Rollout] = ()
+    """Under distinct draws, the earlier replies that these must not be."""
 
 
 OnReply = Callable[[int, Rollout], None]
@@ -94,6 +96,8 @@ class Engine(Plugin):
     seen, its replies are reused only to finish a job."""
     gives_log_probs: ClassVar[bool] = False
     """Its rollouts have `log_probs_T`."""
+    kinds_of_draws: ClassVar[tuple[Draws, ...]] = ("independent",)
+    """The values of `sampling.draws` that it can sample by."""
 
     @property
     def keeps_step(self) -> bool:

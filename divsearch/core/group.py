@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from divsearch.core.arrays import Bools, Floats, Ints
 from divsearch.core.problem import Problem, Prompting
 from divsearch.core.rollout import Rollout
+from divsearch.core.sampling import Draws
 
 
 def lowest_rewards(scored: Iterable[tuple[Problem, Rollout]]) -> dict[str, float]:
@@ -58,6 +59,8 @@ class Pool:
     """The tokens in each reply, where the engine gave them."""
     ratings_GM: Floats | None = None
     """For a `VerifiedSearch`, its verifier's rating of each answer."""
+    draws: Draws = "independent"
+    """Unless they are independent, only the runs of `alike_draws` stand for a search."""
 
     @classmethod
     def of(cls, problem: Problem, prompting: Prompting, rollouts: Sequence[Rollout]) -> Self:
@@ -77,6 +80,20 @@ class Pool:
 
     def __len__(self) -> int:
         return len(self.rewards_GMD)
+
+    def part(self, rollouts: slice) -> Self:
+        names = (
+            "rewards_GMD",
+            "solved_GM",
+            "answers",
+            "texts",
+            "log_probs",
+            "lengths_G",
+            "ratings_GM",
+        )
+        held = {name: own for name in names if (own := getattr(self, name)) is not None}
+        parts: dict[str, Any] = {name: own[rollouts] for name, own in held.items()}
+        return replace(self, draws="independent", **parts)
 
     @property
     def scores_GM(self) -> Floats:
@@ -117,6 +134,12 @@ class Group(Pool):
         penalties_G = np.maximum(penalties_G, least_G)
         lowered_GMD = self.rewards_GMD - penalties_G[:, None, None] / self.problem.weights_D.sum()
         return replace(self, rewards_GMD=lowered_GMD, penalties_G=penalties_G, unpenalised=self)
+
+
+def alike_draws(draws: Draws, pool: int, count: int) -> list[slice]:
+    """The runs of `count` rollouts in a pool that are distributed as its first `count` are."""
+    step = pool if draws == "distinct" else 1 << (count - 1).bit_length()
+    return [slice(first, first + count) for first in range(0, pool - count + 1, step)]
 
 
 def reward_diversity(pool: Pool) -> float:

@@ -81,6 +81,8 @@ class Rollout:
     reported_prompt_tokens: int | None = None
 
     # Of an episode, whose `text` is that of the model's turns.
+    wasted_tokens: int = 0
+    """Under distinct draws, those of the repeats that were drawn and dropped before this reply."""
     ending: Ending | None = None
     opening: Sequence[Message] = field(default=(), compare=False, repr=False)
     turns: Sequence[Message] = ()

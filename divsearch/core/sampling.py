@@ -1,11 +1,13 @@
 """The `sampling.*` options."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
 from divsearch.core.plugin import Options
+
+Draws = Literal["independent", "stratified", "distinct"]
 
 
 class Sampling(Options):
@@ -17,6 +19,9 @@ class Sampling(Options):
     """Sample from the fewest likeliest tokens that hold this much probability."""
     top_k: PositiveInt | None = None
     """Sample from this many likeliest tokens."""
+    draws: Draws = "independent"
+    """`stratified` spreads a problem's replies evenly over the model's distribution. `distinct`
+    repeats no reply and no parsed answer, and cannot be trained with."""
     max_tokens: PositiveInt | None = None
     """The limit on a reply. By default 512 for one answer and 1,024 for several."""
     stop: tuple[Annotated[str, Field(min_length=1)], ...] = ()
@@ -29,9 +34,11 @@ class Sampling(Options):
     """An image with more is shrunk to this many. SmolVLM takes no more tiles than they fill."""
 
     @model_validator(mode="after")
-    def _limits_are_in_order(self) -> Self:
+    def _consistent(self) -> Self:
         if self.min_pixels and self.max_pixels and self.min_pixels > self.max_pixels:
             raise ValueError("min_pixels is above max_pixels")
+        if self.draws == "distinct" and not self.temperature:
+            raise ValueError("at temperature 0 there is only one reply, so none are distinct")
         return self
 
 

@@ -38,6 +38,8 @@ class SearchStrategy(Plugin):
     """If not, it is named alone, and its budget is one answer."""
     makes_a_pick: ClassVar[bool] = True
     """If not, it only measures, and `solve` refuses it."""
+    takes_distinct_draws: ClassVar[bool] = False
+    """It does not read how often an answer comes, as a vote or a mean does."""
 
     def check_problem(self, problem: Problem) -> None:
         """Raise `UsageError`, before any sampling, if this problem cannot be searched."""

@@ -21,3 +21,16 @@ def derive_seed(*parts: str | int) -> int:
 
 def derive_rng(*parts: str | int) -> np.random.Generator:
     return np.random.default_rng(derive_seed(*parts))
+
+
+def stratified_seed(shift: int, number: int) -> int:
+    """Its `point_of` is that term of van der Corput's sequence, moved round by the seed `shift`.
+
+    So every aligned block of 2ʲ points is evenly spaced, and each point alone is uniform.
+    """
+    return (shift + int(f"{number:063b}"[::-1], 2)) % 2**63
+
+
+def point_of(seed: int) -> float:
+    """In [0, 1), from the seed's highest bits."""
+    return (seed >> 10) / 2**53

@@ -1,5 +1,6 @@
 """The scored rollouts that some metrics choose from, and what they cost."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,6 +11,7 @@ import numpy as np
 
 from divsearch.core.group import Pool, lowest_rewards, missing_ranked_last
 from divsearch.core.rollout import Rollout, Status
+from divsearch.core.sampling import Draws
 from divsearch.runner.collect import Attempts, Question
 from divsearch.runner.solved import unjudged
 from divsearch.store.eval_folder import sample_line
@@ -19,13 +21,14 @@ STATUSES = (Status.SOLVED, Status.WRONG, Status.UNPARSED, Status.TRUNCATED, Stat
 
 @dataclass
 class Batch:
-    """Independent rollouts of every problem."""
+    """Rollouts of every problem, in the order in which they were drawn."""
 
     attempts: Sequence[Attempts]
     questions: Sequence[Sequence[Question]] | None = None
     """How each rollout was asked, unless it was made elsewhere."""
     why_no_solved: str | None = None
     """Set if "solved" has no meaning, so that nothing is counted or stored as solved or wrong."""
+    draws: Draws = "independent"
 
     def __post_init__(self) -> None:
         """A problem with no answer at all takes the lowest rewards of any, or silence would pay."""
@@ -37,10 +40,11 @@ class Batch:
 
     @cached_property
     def pools(self) -> list[Pool]:
-        return [attempts.pool() for attempts in self.attempts]
+        return [replace(attempts.pool(), draws=self.draws) for attempts in self.attempts]
 
     def lines(self) -> Iterator[dict[str, Any]]:
         for line in self._lines():
+            line |= {"draws": self.draws} if self.draws != "independent" else {}
             guessed = {"status": unjudged(line["status"]), "solved": None}
             yield line | guessed if self.why_no_solved else line
 
@@ -73,7 +77,8 @@ class Batch:
     @cached_property
     def tokens(self) -> int | None:
         """None for text that was made elsewhere, and from a server that does not count."""
-        return _total([reply.token_count for reply in self._replies])
+        total = _total([reply.token_count for reply in self._replies])
+        return total and total + sum(reply.wasted_tokens for reply in self._replies)
 
     @cached_property
     def prompt_tokens(self) -> int | None:
@@ -82,8 +87,11 @@ class Batch:
 
     def tokens_for(self, k: int) -> float | None:
         """What k answers to one problem cost, on average."""
-        answers = len(self._replies) * self.attempts[0].question.prompting.answers
-        return None if self.tokens is None else k * self.tokens / answers
+        answers = self.attempts[0].question.prompting.answers
+        if self.draws == "distinct":  # Each reply costs more than the one before.
+            firsts = (r for own in self.attempts for r in own.rollouts[: math.ceil(k / answers)])
+            return sum((r.token_count or 0) + r.wasted_tokens for r in firsts) / len(self.attempts)
+        return None if self.tokens is None else k * self.tokens / (len(self._replies) * answers)
 
     @cached_property
     def _replies(self) -> list[Rollout]:

@@ -113,7 +113,8 @@ class CachingEngine(Engine):
                 first = len(replies) + len(missing)
                 replies |= dict.fromkeys(range(first, first + len(request.seeds)), NO_ROOM)
                 continue
-            prompt, seeds = content_hash(list(map(_fields, request.messages))), []
+            excluded = [reply.tokens for reply in request.excluded]
+            prompt, seeds = content_hash([*map(_fields, request.messages), *excluded]), []
             for seed in request.seeds:
                 index, key = len(replies) + len(missing), f"{prompt[:32]}-{seed:x}"
                 if not self._job.fresh and (reply := caches[0].get(key)):

@@ -1,13 +1,15 @@
 """`divsearch.evaluate`."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from divsearch.config.options import BLEND
 from divsearch.config.recipe import Recipe
 from divsearch.config.tree import Arguments
 from divsearch.core.console import muted, say, warn
@@ -19,6 +21,7 @@ from divsearch.data.folder import DataFolder
 from divsearch.data.parquet_layout import problems_hash
 from divsearch.data.preprocess import Suite
 from divsearch.evaluation.caching import HeldEngine, check_cache_flags, running_job
+from divsearch.evaluation.choosing import chosen_plan, trials, varied_plans
 from divsearch.evaluation.failures import too_many_failed
 from divsearch.evaluation.generation import Generation
 from divsearch.evaluation.overlap import TrainedOn
@@ -51,6 +54,8 @@ def evaluate(
     limit: int | None = None,
     ids: Place | None = None,
     seed: int | None = None,
+    vary: Mapping[str, Sequence[Any]] | None = None,
+    choose: str | None = None,
     recipe: Place | None = None,
     engine: str | None = None,
     base_url: str | None = None,
@@ -75,6 +80,7 @@ def evaluate(
     metrics = metrics or (Suite.named(suite).metrics if suite else None)
     conventions = {"task.system_prompt": system_prompt, "task.answer_tag": answer_tag}
     flags = given(split=split, metrics=metrics, k=ks, n=n, answers=answers, limit=limit, seed=seed)
+    flags |= as_tree(given(vary=vary or None, choose=choose))
     arguments, remote = sampling_arguments(
         engine,
         base_url,
@@ -100,12 +106,13 @@ def evaluate(
     pairs = [(subject, folder) for subject in subjects for folder in chosen or subject.own_data()]
     plans = [make_plan(arguments, *pair) for pair in pairs]
     _check_models_differ(plans)
+    plans = _tuned(plans, arguments, Path(out) if out else None, overwrite=overwrite, fresh=fresh)
     with ExitStack() as claims:
         folders = _destinations(plans, Path(out) if out else None, overwrite, claims)
         work = dict(zip(folders, plans, strict=True))
         if not (out or remote):
             work |= _warm_ups_alone(arguments, plans, claims)
-        outcomes = carry_out(work, arguments, claims, trained_on, fresh=fresh, reuse=reuse)
+        outcomes = carry_out(work.items(), arguments, claims, trained_on, fresh=fresh, reuse=reuse)
         results = [result for result, _ in outcomes[: len(plans)]]
         if suite:
             results = _stored_with_means(suite, results)
@@ -114,8 +121,60 @@ def evaluate(
     return results[0] if len(results) == 1 and not suite else results
 
 
+def _tuned(
+    plans: Sequence[EvalPlan],
+    arguments: Arguments,
+    out: Path | None,
+    *,
+    overwrite: bool,
+    fresh: bool,
+) -> list[EvalPlan]:
+    """After `eval.vary` and `eval.choose`. The steps of a run are candidates of one choice."""
+    models: dict[object, list[EvalPlan]] = {}
+    for number, plan in enumerate(plans):
+        run = plan.eval.choose and plan.subject.run and plan.subject.run.path.resolve()
+        models.setdefault((run, plan.data.path) if run else number, []).append(plan)
+    firsts = [steps[0] for steps in models.values()]
+    is_blended = any(plan.eval.blend < 1 or BLEND in plan.eval.vary for plan in firsts)
+    if is_blended and not any(plan.subject.run for plan in firsts):
+        raise UsageError(
+            f"{firsts[0].subject.label} is not a run, so it has no starting model to blend with.",
+            "Name a run, or leave out eval.blend.",
+        )
+    if plans[0].subject.completions and (plans[0].eval.vary or plans[0].eval.choose):
+        raise UsageError("--completions has no model to try settings on.", "Name a model.")
+    choosing = [steps for steps in models.values() if steps[0].eval.choose]
+    if choosing and max(len(trials(steps)) for steps in choosing) < 2:
+        raise UsageError(
+            "--choose has nothing to choose among.",
+            "Add --vary blend=0.5,1 or --vary temperature=1,1.3, or name RUN@all.",
+        )
+    if choosing and out and len(firsts) == 1:  # Now, and not after the trials.
+        check_destination(out, overwrite=overwrite, is_ours=holds_record(out / RESULT, ResultHead))
+    tuned = []
+    for steps in models.values():
+        if steps[0].eval.choose:
+            tuned.append(
+                chosen_plan(steps, partial(measure, arguments, fresh=fresh), arguments.ids)
+            )
+        else:
+            tuned += varied_plans(steps[0], arguments.ids) if steps[0].eval.vary else steps
+    return tuned
+
+
+def measure(
+    arguments: Arguments, plans: Sequence[EvalPlan], *, fresh: bool = False
+) -> list[dict[str, Any]]:
+    """Their results, of which only the replies are kept, in the sample cache."""
+    with ExitStack() as claims:
+        outcomes = carry_out([(None, plan) for plan in plans], arguments, claims, fresh=fresh)
+        if failure := next((error for _, error in outcomes if error), None):
+            raise failure
+    return [result for result, _ in outcomes]
+
+
 def carry_out(
-    work: Mapping[Path, EvalPlan],
+    work: Collection[tuple[Path | None, EvalPlan]],
     arguments: Arguments,
     claims: ExitStack,
     trained_on: Place | None = None,
@@ -124,13 +183,13 @@ def carry_out(
     reuse: bool = False,
 ) -> list[tuple[dict[str, Any], DivsearchError | None]]:
     """Each plan's result, in its folder. The job lasts as long as `claims` do."""
-    plans = _with_loaded_scorers(list(work.values()))
+    plans = _with_loaded_scorers([plan for _, plan in work])
     subjects = {plan.subject.model: plan.subject for plan in plans}
     trained = {name: _training_data(arguments, each, trained_on) for name, each in subjects.items()}
     job = claims.enter_context(running_job([p.work() for p in plans], fresh=fresh, reuse=reuse))
     outcomes = []
     with HeldEngine() as held:
-        for plan, folder, following in zip(plans, work, [*plans[1:], None], strict=True):
+        for plan, (folder, _), following in zip(plans, work, [*plans[1:], None], strict=True):
             held.is_needed_again = following is not None and following.subject == plan.subject
             outcomes.append(run_evaluation(plan, folder, job, held, trained[plan.subject.model]))
     return outcomes
@@ -142,7 +201,8 @@ def _warm_ups_alone(
     """`RUN@0` of each run that had a format warm-up, so that tables can show what it did."""
     found, named = {}, {plan.subject.model for plan in plans}
     for plan in plans:
-        if (subject := plan.subject.before_rl()) and subject.model not in named:
+        is_plain = not (plan.choice or plan.eval.vary or plan.eval.blend < 1)
+        if is_plain and (subject := plan.subject.before_rl()) and subject.model not in named:
             with muted():
                 alone = make_plan(arguments, subject, plan.data)
             if (folder := _usual_folder(alone)) not in found and not is_evaluated(folder):

@@ -80,6 +80,11 @@ def plan_generation(
     engine, sampling, name = config.engine, config.sampling, subject.model
     assert name is not None
     answers = questions[0][0].prompting.answers
+    if engine.is_remote and config.eval.blend < 1:
+        raise UsageError(
+            "A server's weights cannot be blended here.",
+            "Serve what `divsearch export RUN --blend SHARE` writes.",
+        )
     if engine.is_remote:
         check_images([own[0].problem for own in questions])
         limit = sampling.max_tokens or default_max_tokens(answers, read_card(name))
@@ -97,7 +102,8 @@ def plan_generation(
                 "Name that folder as the model.",
             )
         warmup = config.warmup.covering(answers)
-        model = source = open_model(name, data, config.task, warmup, trust_code=config.trust_code)
+        source = open_model(name, data, config.task, warmup, trust_code=config.trust_code)
+        model = source = source.blended(subject.run, config.eval.blend) if subject.run else source
         questions = _worded(questions, terse=source.starter is not None)
         distinct = [question for own in questions for question, _ in groupby(own)]
         sampling = fit_sampling(source, config.task, distinct, sampling).sampling
@@ -117,6 +123,10 @@ def plan_for_prompt(
 ) -> Generation:
     """For prompts that belong to no task. By default a reply may take half of what `prompt` leaves
     of the context, up to `usual_tokens`, since later prompts will be longer."""
+    if sampling.draws != "independent":
+        raise UsageError(
+            "Each of these replies has a prompt of its own.", "Leave out sampling.draws."
+        )
     name, room = subject.model, math.inf
     assert name is not None
     limited = sampling.model_copy(update={"max_tokens": sampling.max_tokens or usual_tokens})

@@ -57,6 +57,11 @@ def read_completions(
                     f"{place} is a candidate of a search, and not an independent reply.",
                     "Run that search's command again, which replays it from the sample cache.",
                 )
+            if "draws" in line:
+                raise UsageError(
+                    f"{place} is one of {line['draws']!s:.20} draws, and not an independent reply.",
+                    "Run that evaluation again, which takes its replies from the sample cache.",
+                )
             counts.add(len(line["answers"]))
             if len(counts) > 1:
                 raise UsageError(

@@ -1,5 +1,6 @@
 """Each metric's value on each problem: the searches, the diagnostics and the task's references."""
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
@@ -19,7 +20,7 @@ from divsearch.config.metrics import (
 from divsearch.core.arrays import Floats
 from divsearch.core.embedder import Embedder, embed_each
 from divsearch.core.errors import DivsearchError
-from divsearch.core.group import Pool, reward_diversity
+from divsearch.core.group import Pool, alike_draws, reward_diversity
 from divsearch.core.problem import Problem, Prompting
 from divsearch.core.rollout import Rollout
 from divsearch.core.search import SearchStrategy, VerifiedSearch
@@ -139,8 +140,16 @@ def search_values(
     pools: Sequence[Pool], strategy: SearchStrategy, ks: Sequence[int]
 ) -> tuple[Floats, Floats, Floats]:
     """Each problem's `value`, `solved` and `samples` at each k. The last two may be NaN."""
-    curves = (strategy.curve(pool, ks) if ks else () for pool in pools)
-    found = [[(each.value, each.solved, each.samples) for each in curve] for curve in curves]
+
+    def figures(pool: Pool, ks: Sequence[int]) -> Any:
+        if pool.draws == "independent" or isinstance(strategy, Best):
+            return [(each.value, each.solved, each.samples) for each in strategy.curve(pool, ks)]
+        counts = {k: math.ceil(k / pool.prompting.answers) for k in ks}
+        runs = {k: alike_draws(pool.draws, len(pool), count) for k, count in counts.items()}
+        each = ([figures(pool.part(run), [k])[0] for run in runs[k]] for k in ks)
+        return [np.array(own, dtype=float).mean(axis=0) for own in each]
+
+    found: list[Any] = [figures(pool, ks) if ks else [] for pool in pools]
     found_PK3 = np.array(found, dtype=float).reshape(len(pools), len(ks), 3)
     if not np.isfinite(found_PK3[..., 0]).all():
         raise DivsearchError(

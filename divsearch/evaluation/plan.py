@@ -4,13 +4,14 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from divsearch.config.identity import experiment_hash, input_pins
 from divsearch.config.layers import evaluation_config
 from divsearch.config.metrics import GREEDY, INDEPENDENT, Metric, named_diagnostics, resolve_metrics
-from divsearch.config.options import DEFAULT_KS
+from divsearch.config.options import BLEND, DEFAULT_KS
 from divsearch.config.tree import Arguments, Config
 from divsearch.core.console import say
 from divsearch.core.episode import check_one_answer
@@ -28,8 +29,9 @@ from divsearch.evaluation.generation import Generation, plan_generation
 from divsearch.evaluation.inputs import read_completions, read_ids
 from divsearch.evaluation.subjects import Subject
 from divsearch.evaluation.verifiers import Verifier
-from divsearch.runner.collect import Question
+from divsearch.runner.collect import Question, check_draws
 from divsearch.runner.scoring import check_rubric
+from divsearch.search.adaptive_votes import AdaptiveMajority
 from divsearch.store.model_pins import model_fingerprint
 
 
@@ -78,6 +80,14 @@ class EvalPlan(SearchPlan):
     max_tokens_from: str
     """Whose the limit on a reply is: `default`, `run` for a run's or a recipe's, or `set`."""
     diagnostics: Sequence[str]
+    choice: Mapping[str, Any] | None = None
+    """What was tried on validation, if these settings were chosen there."""
+
+    @property
+    def varied(self) -> dict[str, Any]:
+        """Its value for each key of `eval.vary`. A model that is no run has no blend."""
+        keys = (key for key in self.eval.vary if key != BLEND or self.subject.run)
+        return {key: attrgetter(key)(self) for key in keys}
 
 
 def make_plan(arguments: Arguments, subject: Subject, data: DataFolder) -> EvalPlan:
@@ -121,6 +131,9 @@ def describe_plan(plan: EvalPlan) -> dict[str, Any]:
         "label": subject.label,
         "model": model,
         "fingerprint": model_fingerprint(generation.location if generation else None),
+        "blend": plan.eval.blend if config else 1.0,
+        "varied": plan.varied,
+        "choice": plan.choice,
         "completions": subject.completions and str(subject.completions),
         "run": config
         and {
@@ -165,6 +178,7 @@ def plan_search(
     pool_size = fewest * answers if fewest else None
     metrics = resolve_metrics(options, config.search, registry, pool_size)
     _check_metrics(metrics, task, problems, is_stored=bool(stored))
+    _check_draws(config, metrics, is_stored=bool(stored))
     largest = max((metric.k for metric in metrics if metric.source == INDEPENDENT), default=0)
     if pool_size and largest > pool_size:
         raise _beyond_the_pool(largest, answers, pool_size, stored)
@@ -222,6 +236,26 @@ def _check_metrics(
                 if task.visibility_hint and not problem.visible_weights_D.any():
                     raise UsageError(error.cause, f"{task.visibility_hint}. {error.fix}") from error
                 raise
+
+
+def _check_draws(config: Config, metrics: Sequence[Metric], *, is_stored: bool) -> None:
+    if (draws := config.sampling.draws) == "independent":
+        return
+    fix = "Leave it out, or set sampling.draws=independent."
+    if is_stored:
+        raise UsageError(f"--completions has no model to make {draws} draws.", fix)
+    check_draws(config.sampling, config.engine, config.task)
+    for metric in metrics:
+        if isinstance(metric.strategy, AdaptiveSearch | AdaptiveMajority):
+            raise UsageError(f"{metric.name} decides as it goes what to draw next.", fix)
+    votes = [metric.name for metric in metrics if not metric.strategy.takes_distinct_draws]
+    if draws == "distinct" and (counting := [*votes, *named_diagnostics(config.eval.metrics)]):
+        raise UsageError(f"{counting[0]} needs samples, and distinct draws are none.", fix)
+    if (
+        draws == "distinct"
+        and (describe_prompting(config.method) or {}).get("eval_weights") == "sampled"
+    ):
+        raise UsageError("Distinct draws are replies to one prompt, and these would differ.", fix)
 
 
 def _problems(

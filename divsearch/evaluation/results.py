@@ -38,11 +38,16 @@ from divsearch.runner.solved import has_solved, why_undefined
 from divsearch.store.eval_folder import write_evaluation
 from divsearch.store.formats import FORMAT, versions
 
+NO_SAMPLES = "distinct draws are not samples of the model"
+
 
 def run_evaluation(
-    plan: EvalPlan, folder: Path, job: Job, held: HeldEngine, trained: TrainedOn | None
+    plan: EvalPlan, folder: Path | None, job: Job, held: HeldEngine, trained: TrainedOn | None
 ) -> tuple[dict[str, Any], DivsearchError | None]:
-    """The result, and the error to end on if too many rollouts failed for it to have figures."""
+    """The result, and the error to end on if too many rollouts failed for it to have figures.
+
+    With no `folder`, nothing is stored.
+    """
     problems = [question.problem for question in plan.questions]
     overlap = find_overlap(trained, plan.task, problems) if trained else None
     batches = make_batches(plan, job, held=held)
@@ -76,22 +81,24 @@ def run_evaluation(
         "versions": versions(),
     }
     unsolved = [pool.problem.id for pool in main.pools if not pool.solved_GM.any()]
-    write_evaluation(
-        folder,
-        result,
-        samples=main.lines(),
-        problems=_problem_lines(plan, main, measured, at_best),
-        searches={name: batch.lines() for name, batch in others.items()},
-        unsolved=None if main.why_no_solved else unsolved,
-        predictions=_predictions(plan, batches.get(GREEDY, main)),
-    )
-    say(f"The result and its samples are in {folder}.")
+    if folder:
+        write_evaluation(
+            folder,
+            result,
+            samples=main.lines(),
+            problems=_problem_lines(plan, main, measured, at_best),
+            searches={name: batch.lines() for name, batch in others.items()},
+            unsolved=None if main.why_no_solved else unsolved,
+            predictions=_predictions(plan, batches.get(GREEDY, main)),
+        )
+        say(f"The result and its samples are in {folder}.")
     for batch in batches.values():
         flag_trouble(batch)
     for batch in batches.values():
         if reason := too_many_failed(batch.counts()):
             return result, DivsearchError(
-                f"{folder} has no figures: {reason}. {first_failure(batch.attempts)}.",
+                f"{folder or plan.subject.label} has no figures: {reason}. "
+                f"{first_failure(batch.attempts)}.",
                 "Fix the cause, and run the same command again. No reply is generated twice.",
             )
     return result, None
@@ -122,7 +129,7 @@ def _measure_all(
     }
     searched = measure(batches, pools_of, plan.metrics)
     rest = unscored_means(pools_of[source]) | dict(diagnostics)
-    if reason := too_many_failed(main.counts()):
+    if reason := too_many_failed(main.counts()) or NO_SAMPLES * (main.draws == "distinct"):
         rest = dict.fromkeys(rest, Measured.undefined(reason))
     measured = with_benchmark_scores(plan.task, pools_of, plan.metrics, searched) | rest
     if overlap:

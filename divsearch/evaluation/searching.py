@@ -57,8 +57,12 @@ def make_batches(
         if plan.task.judge and graded:
             say(f"Scoring {sum(map(len, replies)):,} replies, with the judge.")
         attempts = score_attempts(plan.task, plan.questions, replies, graded=graded)
-        kind = GreedyBatch if source == GREEDY else Batch
-        batches[source] = kind(attempts, generation.questions if generation else None)
+        asked, draws = generation.questions if generation else None, plan.sampling.draws
+        batches[source] = (
+            GreedyBatch(attempts, asked)
+            if source == GREEDY
+            else Batch(attempts, asked, draws=draws)
+        )
     if plan.verifier:
         pool = batches[INDEPENDENT]
         pool.pools = plan.verifier.rated(pool.attempts, pool.pools)
@@ -82,7 +86,8 @@ def _sample(plan: SearchPlan, generation: Generation, engine: Engine) -> dict[st
     if plan.samples:
         sampled[INDEPENDENT] = replies("Sampling", generation.questions, generation.sampling)
     if any(metric.source == GREEDY for metric in plan.metrics):
-        cold = generation.sampling.model_copy(update={"temperature": 0, "top_p": 1, "top_k": None})
+        greedily = {"temperature": 0, "top_p": 1, "top_k": None, "draws": "independent"}
+        cold = generation.sampling.model_copy(update=greedily)
         sampled[GREEDY] = replies("Decoding", [own[:1] for own in generation.questions], cold)
     return sampled
 

@@ -95,7 +95,7 @@ def pick_subjects(
         name = remote.pick_model(())
         return [Subject(Path(name).name or name, name)]
     if names:
-        return [Subject.named(each) for name in names for each in _every_step(name)]
+        return [Subject.named(each) for name in names for each in every_step(name)]
     if runs := RunFolder.all():
         subject = Subject.named(str(runs[0].path))
         say(f"Run: {runs[0].path}, the latest.")
@@ -104,7 +104,7 @@ def pick_subjects(
     return [Subject.named(recipe_model or STARTER)]
 
 
-def _every_step(name: str) -> list[str]:
+def every_step(name: str) -> list[str]:
     """`RUN@all` is each of its snapshots, and its last model."""
     run, tag = split_step(name) or (None, None)
     if run is None or tag != ALL:

@@ -30,11 +30,11 @@ class TrainedWeights:
         self._lay_over(model := load_base(dtype), self._trained())
         return model
 
-    def adapted(self, base: Any) -> Any:
-        """The base under its adapters, as PEFT holds them."""
+    def adapted(self, base: Any, share: float = 1.0) -> Any:
+        """The base under its adapters, as PEFT holds them, with a `share` of their effect."""
         from peft import LoraConfig, get_peft_model
 
-        trained = self._trained()
+        trained = {n: w * share if ".lora_B." in n else w for n, w in self._trained().items()}
         targets = sorted({name.partition(".lora_")[0] for name in trained})
         config = LoraConfig(r=self.lora_rank, lora_alpha=self.lora_alpha, target_modules=targets)
         with torch.random.fork_rng(devices=[]):

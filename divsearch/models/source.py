@@ -26,7 +26,7 @@ from divsearch.store.atomic import building
 from divsearch.store.model_folder import StarterCard, read_card
 from divsearch.store.model_pins import ADAPTER_CONFIG, model_fingerprint
 from divsearch.store.run_folder import RunFolder
-from divsearch.store.snapshots import base_of, weights_folder
+from divsearch.store.snapshots import base_of, start_of, weights_folder
 
 if TYPE_CHECKING:
     from divsearch.models.adapters import PeftFolder
@@ -46,6 +46,8 @@ class ModelSource(Model):
     base: "ModelSource | None" = None
     trained: TrainedWeights | None = None
     """For a run's earlier step, with the `base` that they are laid over."""
+    blend: "tuple[ModelSource, ModelSource, float] | None" = None
+    """Two models, and the first one's share of every weight."""
 
     @staticmethod
     def open(name: str, *, trust_code: bool = False) -> "ModelSource":
@@ -65,11 +67,27 @@ class ModelSource(Model):
 
     @staticmethod
     def _at_step(run: RunFolder, folder: str, trust_code: bool) -> "ModelSource":
-        base, train = ModelSource.open(base_of(run), trust_code=trust_code), run.config().train
-        if (own := base_of(run)) != base.name:  # Opening it has fetched a later commit.
-            base = ModelSource.open(own, trust_code=trust_code)
+        base, train = ModelSource._pinned(partial(base_of, run), trust_code), run.config().train
         trained = TrainedWeights(folder, train["lora_rank"], train["lora_alpha"])
         source = replace(base, name=folder, adapter=None, base=base, trained=trained)
+        return replace(source, make=partial(whole_copy, source))
+
+    @staticmethod
+    def _pinned(locate: Callable[[], str], trust_code: bool) -> "ModelSource":
+        """Opening a hub model fetches its latest commit, which may not be the run's."""
+        source = ModelSource.open(locate(), trust_code=trust_code)
+        return (
+            source
+            if (own := locate()) == source.name
+            else ModelSource.open(own, trust_code=trust_code)
+        )
+
+    def blended(self, run: RunFolder, share: float) -> "ModelSource":
+        """With the rest of each weight from the model that its `run` began from."""
+        if share == 1:
+            return self
+        start = ModelSource._pinned(partial(start_of, run), self.trust_code)
+        source = replace(self, blend=(self, start, share))
         return replace(source, make=partial(whole_copy, source))
 
     @staticmethod
@@ -136,12 +154,16 @@ class ModelSource(Model):
 
     def locations(self) -> list[str]:
         """Where its weights come from: the whole model, and then any adapter."""
+        if self.blend:
+            return self.blend[0].locations()
         if self.base:
             return [*self.base.locations(), self.name]
         return [self.adapter.base, str(self.adapter.folder)] if self.adapter else [self.locate()]
 
     def fingerprints(self) -> list[object]:
         """JSON that changes whenever the weights do, or every time if they cannot be seen."""
+        if self.blend:
+            return [self.blend[0].fingerprints(), self.blend[1].fingerprints(), self.blend[2]]
         return [model_fingerprint(each) or uuid.uuid4().hex for each in self.locations()]
 
     def size(self) -> int:
@@ -161,6 +183,12 @@ class ModelSource(Model):
         return AutoModelForCausalLM
 
     def load(self, dtype: torch.dtype) -> Any:
+        if self.blend:
+            own, start, share = self.blend
+            model, first = own.load(torch.float32), start.load(torch.float32).state_dict()
+            for name, parameter in model.named_parameters():
+                parameter.data = first.pop(name).lerp(parameter.data, share).to(dtype)
+            return model
         if self.trained and self.base:
             return self.trained.over(self.base.load, dtype)
         location = self.locations()[0]

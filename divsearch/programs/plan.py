@@ -139,7 +139,11 @@ def make_plan(
             f"{subject.label} is a starter, and cannot write programs.", "Name another."
         )
 
-    of_run = {"sampling": subject.config.sampling | {"max_tokens": None}} if subject.config else {}
+    of_run = (
+        {"sampling": subject.config.sampling | {"max_tokens": None, "draws": "independent"}}
+        if subject.config
+        else {}
+    )
     tree = merge(DEFAULTS, of_run, _asked(config, arguments))
     if "children" not in section(asked, "search"):
         tree["search"]["children"] = max(tree["search"]["children"], count_workers(scoring))

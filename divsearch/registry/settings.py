@@ -119,6 +119,11 @@ def without_verl_keys(settings: Tree) -> Tree:
     return as_tree({k: hide_in_fields(v, k) if holds_keys(k) else v for k, v in leaves})
 
 
+def settings_in_words(settings: Mapping[str, Any]) -> str:
+    """By the last word of each key, as in `blend=0.5, temperature=1.2`."""
+    return ", ".join(f"{key.rpartition('.')[2]}={value}" for key, value in settings.items())
+
+
 def given(**values: Any) -> Tree:
     """Only the arguments that were passed, as a layer."""
     return {key: value for key, value in values.items() if value is not None}

@@ -157,7 +157,8 @@ def _identity(evaluation: Evaluation, everything: Sequence[Evaluation]) -> str:
         model += [evaluation.superseded, result["fingerprint"]]
     # Evaluations of one search under different options are there to be told apart.
     search = {spec["name"]: spec for spec in result["search"].values() if len(spec) > 1}
-    how = [result[key] for key in ("answers", "prompting", "sampling", "samples")]
+    how = [result[key] for key in ("answers", "prompting", "samples")]
+    how += [evaluation.sampling, evaluation.varied]
     how += [result["task"].get(key) for key in ("system_prompt", "answer_tag")]
     how += [engine.get("base_url"), engine.get("adapter"), _settings_apart(evaluation, everything)]
     return content_hash([model, search, *how])

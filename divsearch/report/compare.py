@@ -64,7 +64,8 @@ def _with_warm_ups(evaluations: list[Evaluation]) -> list[Evaluation]:
 
     found = list(evaluations)
     for own in evaluations:
-        run = own.run if own.is_of_its_run else None
+        is_plain = not own.result["choice"] and own.result["blend"] == 1
+        run = own.run if is_plain and own.is_of_its_run else None
         if not (run and own.result["run"]["steps"] and Snapshots(run).at(0).is_dir()):
             continue
         others = (e for e in _evaluations_of(run.path) if e.is_of_its_run and _match(e, own))

@@ -13,6 +13,7 @@ from divsearch.core.arrays import Bools, Floats
 from divsearch.core.errors import UsageError
 from divsearch.evaluation.failures import too_many_failed
 from divsearch.evaluation.scales import Scales
+from divsearch.registry.settings import settings_in_words
 from divsearch.report.arms import Arm, interval_of, references, scales_of
 from divsearch.report.evaluations import POINT, Evaluation
 from divsearch.report.tables import by_reason
@@ -64,6 +65,7 @@ def comparison(arms: Sequence[Arm], asked: Sequence[str] = ()) -> dict[str, Any]
         notes.append("Every problem is in a model's training data, so these are no test scores.")
     if starts := [a.label for a in arms if (a.first.result["run"] or {}).get("steps") == 0]:
         notes.append(f"{', '.join(starts)}: the format warm-up alone, before any RL.")
+    notes += _choice_notes(arms)
     for metric in _expanded(asked, arms) or sorted(dict.fromkeys(stored), key=_order):
         found = _comparable(metric, arms)
         if isinstance(found, str) and asked:
@@ -101,6 +103,19 @@ def comparison(arms: Sequence[Arm], asked: Sequence[str] = ()) -> dict[str, Any]
         "leads": _leads(arms, columns) if len(arms) > 1 else {},
         "notes": [*_star_notes(arms, rows), *notes],
     }
+
+
+def _choice_notes(arms: Sequence[Arm]) -> list[str]:
+    """What was chosen on validation, for each seed in turn, and the kind of draws."""
+    notes = []
+    for arm in arms:
+        choices = [each.result["choice"] for each in arm.evaluations if each.result["choice"]]
+        if chosen := "; ".join(filter(None, (settings_in_words(c["chosen"]) for c in choices))):
+            notes.append(f"For {arm.label}, {choices[0]['metric']} on validation chose {chosen}.")
+    kinds = {each.draws for arm in arms for each in arm.evaluations}
+    if len(kinds) == 1 and "independent" not in kinds:  # Otherwise a label or a choice says so.
+        notes.append(f"The draws are {kinds.pop()}.")
+    return notes
 
 
 def _differences(

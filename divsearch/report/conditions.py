@@ -1,7 +1,6 @@
 """The settings that evaluations must share, for a difference between them to be the models'."""
 
 import json
-from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -25,7 +24,7 @@ INCIDENTAL_IN_JUDGE = {
 
 def differences(one: Evaluation, other: Evaluation) -> dict[str, tuple[Any, Any]]:
     """Each setting that differs, with both values. One that either does not record is passed."""
-    ours, theirs = _conditions(one.result), _conditions(other.result)
+    ours, theirs = _conditions(one), _conditions(other)
     found: dict[str, tuple[Any, Any]] = {}
     for name in (name for name in ours if name in theirs and ours[name] != theirs[name]):
         left, right = (flatten({name: own[name]}) for own in (ours, theirs))
@@ -42,7 +41,8 @@ def as_setting(key: str, value: Any) -> str:
     return f"{key}={value if isinstance(value, str) else json.dumps(value)}"
 
 
-def _conditions(result: Mapping[str, Any]) -> dict[str, Any]:
+def _conditions(evaluation: Evaluation) -> dict[str, Any]:
+    result = evaluation.result
     task = {key: value for key, value in result["task"].items() if key not in INCIDENTAL}
     task.setdefault("solved_at", None)
     judge = task.get("judge") or {}
@@ -54,7 +54,8 @@ def _conditions(result: Mapping[str, Any]) -> dict[str, Any]:
     if embedder := result["embedder"]:
         found["embedder"] = {key: embedder.get(key) for key in ("name", "model")}
     if result["sampling"]:
-        found |= {f"sampling.{key}": value for key, value in result["sampling"].items()}
+        found |= {f"sampling.{key}": value for key, value in evaluation.sampling.items()}
+        found["choose"] = result["choice"] and result["choice"]["metric"]
         found["engine.extra_body"] = result["engine"].get("extra_body", {})
     return found | {
         f"search.{spec['name']}.{key}": value

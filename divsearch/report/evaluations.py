@@ -11,9 +11,11 @@ import numpy as np
 
 from divsearch.config.identity import experiment_hash
 from divsearch.config.metrics import INDEPENDENT
+from divsearch.config.options import BLEND
 from divsearch.core.arrays import Floats
 from divsearch.core.errors import UsageError
 from divsearch.core.rollout import Status
+from divsearch.core.sampling import Draws
 from divsearch.data.splits import first_related
 from divsearch.evaluation.failures import too_many_failed
 from divsearch.evaluation.scales import Scored
@@ -122,9 +124,11 @@ class Evaluation:
         if (run := self.run) is None:
             return False
         config, then = run.config(), self.result["run"]
-        if (then["steps"], then["seed"]) != (config.train["steps"], config.seed):
+        choice = self.result["choice"]  # A chosen step stands for the run that it was chosen from.
+        last = choice["last_step"] if choice else then["steps"]
+        if (last, then["seed"]) != (config.train["steps"], config.seed):
             return True
-        now = model_fingerprint(run.model)
+        now = model_fingerprint(self._weights_at(then["steps"]) if choice else run.model)
         return bool(now and self.result["fingerprint"] and now != self.result["fingerprint"])
 
     @cached_property
@@ -154,12 +158,25 @@ class Evaluation:
             return experiment_hash(self.run.config())
         return self.result["run"]["experiment"]
 
+    @property
+    def varied(self) -> dict[str, list[Any]]:
+        """The settings that were chosen on validation, each with its candidates."""
+        return (self.result["choice"] or {}).get("vary", {})
+
+    @property
+    def sampling(self) -> dict[str, Any]:
+        """With the candidates in place of a chosen value, which each row may choose apart."""
+        own = (self.result["sampling"] or {}).items()
+        return {key: self.varied.get(f"sampling.{key}", value) for key, value in own}
+
     @cached_property
     def departures(self) -> dict[str, Any]:
         """How the model was made to differ from the run or the model that it names."""
         found = {}
         if adapter := (self.result["engine"] or {}).get("adapter"):
             found["engine.adapter"] = adapter
+        if self.result["blend"] < 1 and BLEND not in self.varied:
+            found["blend"] = self.result["blend"]
         is_current = self.run and not self.superseded
         if is_current and self.run and self.run.config().answers != self.result["answers"]:
             found["answers"] = self.result["answers"]
@@ -199,9 +216,13 @@ class Evaluation:
             for own in samples
         ]
 
+    @property
+    def draws(self) -> Draws:
+        return (self.result["sampling"] or {}).get("draws", "independent")
+
     @cached_property
     def pool_size(self) -> int:
-        """The most answers that every problem has, of those sampled independently."""
+        """The most answers that every problem has, in the pool that searches choose from."""
         if self.result["samples"] != INDEPENDENT or too_many_failed(self.result["counts"]):
             return 0
         return min(pool["best"].size for pool in self._pools)
@@ -213,7 +234,9 @@ class Evaluation:
             by_size.setdefault(len(pool[name]), []).append(index)
         values_PK = np.empty((len(self._pools), len(ks)))
         for indices in by_size.values():
-            values_PK[indices] = best_curve(np.array([self._pools[i][name] for i in indices]), ks)
+            values_PK[indices] = best_curve(
+                np.array([self._pools[i][name] for i in indices]), ks, self.draws
+            )
         return values_PK
 
     def values(self, metric: str) -> Floats | None:

@@ -6,7 +6,7 @@ from itertools import count, zip_longest
 from pathlib import Path
 from typing import Any, cast
 
-from divsearch.config.defaults import LOSSES
+from divsearch.config.defaults import LOSSES, STEP_KL
 from divsearch.config.identity import SEEDS, identity
 from divsearch.core.estimator import Estimator
 from divsearch.core.seeds import content_hash
@@ -17,7 +17,7 @@ from divsearch.store.run_folder import RunConfig
 
 HASHED = ("plugins.", "reads.")
 FOLLOW_THE_METHOD = ("answers", "method.", "embedder.", "sampling.max_tokens")
-FOLLOW_THE_METHOD_TOO = ("train.group_size", "train.loss_average")
+FOLLOW_THE_METHOD_TOO = ("train.group_size", "train.loss_average", "train.entropy_floor")
 """Between methods these differ as a matter of course, so they tell apart only runs of one."""
 
 
@@ -104,6 +104,7 @@ def _own_settings(run: RunConfig) -> dict[str, Any]:
     if estimator := Registry().entries.get((Estimator.kind, run.method["name"])):
         usual = cast(type[Estimator], estimator.plugin)
         implied = {"train.loss_average": usual.default_loss_average} | implied
+        implied |= {"train.entropy_floor": usual.default_entropy_floor, "train.step_kl": STEP_KL}
     own = {
         key: value
         for key, value in identity(run).items()

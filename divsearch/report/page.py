@@ -19,6 +19,7 @@ from divsearch.report.arms import Arm, arms_of
 from divsearch.report.compare import leave_out, select
 from divsearch.report.comparison import comparison
 from divsearch.report.evolution import evolution_page
+from divsearch.report.frontier import frontier
 from divsearch.report.labels import run_labels
 from divsearch.report.plots import (
     Plot,
@@ -68,7 +69,7 @@ def write_report(
     widest = max(range(len(pages)), key=lambda index: len(front_of(pages[index])), default=0)
     runs = _runs(arms, list(unevaluated))
     with styled():
-        figures = [*search_curves(arms)] if arms else []
+        figures = [*search_curves(arms), *frontier(arms)] if arms else []
         figures += [*training_curves(runs), *evolution_curves(arms)]
         if pages:
             figures += reward_space(pages[widest], [arm.label for arm in arms])

@@ -26,6 +26,7 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#0
 DASHES = ("-", "--", "-.")
 GREY = "#666666"
 TRAINING = {"diversity": "reward diversity", "reward": "mean reward", "entropy": "entropy (nats)"}
+PACE = {"lr": "learning rate", "step_kl": "KL of a step (nats a token)"}
 MOST_POINTS = 60
 STYLE = {
     "axes.spines.right": False,
@@ -166,7 +167,7 @@ def training_curves(runs: Mapping[str, tuple[int, Sequence[RunFolder]]]) -> Iter
     validated = {label: [run.validations() for run in own] for label, (_, own) in runs.items()}
     checks = (key for own in validated.values() for lines in own for line in lines for key in line)
     validation = {key: key.replace("/", " ") for key in checks if key.startswith("validation/best")}
-    for key, meaning in (TRAINING | validation).items():
+    for key, meaning in (TRAINING | PACE | validation).items():
         figure, axes = new_axes("training step", meaning)
         lines = {}
         for label, seeds in (validated if key in validation else sampled).items():
@@ -176,7 +177,7 @@ def training_curves(runs: Mapping[str, tuple[int, Sequence[RunFolder]]]) -> Iter
                 lines[label] = _line(axes, index, steps, mean, lw=1.4)
         if lines:
             axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
-            if key == "diversity":
+            if key == "diversity" or key in PACE:
                 axes.set_ylim(bottom=0)
             add_legend(axes, lines)
             name = "training-" + "".join(c if c.isalnum() else "-" for c in key)

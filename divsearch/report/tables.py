@@ -15,6 +15,7 @@ from divsearch.config.metrics import EMBEDDING_DIVERSITY, INDEPENDENT, REWARD_DI
 from divsearch.core.rollout import Status
 from divsearch.data.preprocess import Suite
 from divsearch.evaluation.suites import OVERALL
+from divsearch.registry.settings import settings_in_words
 from divsearch.runner.solved import JUDGED
 
 Result = Mapping[str, Any]
@@ -84,6 +85,16 @@ def result_table(result: Result) -> Group:
     notes = [f"{name}: {counts_line(own)}." for name, own in result["searches"].items()]
     if result["samples"] == INDEPENDENT:
         notes.insert(0, f"Rollouts, of {result['answers']} answer(s) each: {counts_line(result)}.")
+    if (draws := (result["sampling"] or {}).get("draws")) not in (None, "independent"):
+        notes.append(f"The draws are {draws}.")
+    if (choice := result["choice"]) and choice["chosen"]:
+        notes.append(
+            f"On validation, {choice['metric']} chose {settings_in_words(choice['chosen'])}."
+        )
+    elif result["varied"]:
+        notes.append(f"This is with {settings_in_words(result['varied'])}.")
+    elif result["blend"] < 1:
+        notes.append(f"The run has {result['blend']:g} of each weight, and its start the rest.")
     if embedder := metrics.get(EMBEDDING_DIVERSITY, {}).get("embedder"):
         notes.append(f"Embeddings are by {embedder.get('model') or embedder['name']}.")
     undefined = {name: m["undefined"] for name, m in metrics.items() if "undefined" in m}

@@ -21,9 +21,10 @@ from divsearch.core.messages import (
 from divsearch.core.problem import Problem, Prompting
 from divsearch.core.rollout import Rollout
 from divsearch.core.sampling import Sampling
-from divsearch.core.seeds import derive_seed
+from divsearch.core.seeds import derive_seed, stratified_seed
 from divsearch.core.task import Task
 from divsearch.runner.conventions import conventional
+from divsearch.runner.distinct import Drawing, draw_distinct
 from divsearch.runner.episode import Start
 from divsearch.runner.playing import play
 from divsearch.runner.scoring import score_rollouts
@@ -79,6 +80,20 @@ class Attempts:
         return Pool.of(self.question.problem, self.question.prompting, self.rollouts)
 
 
+def check_draws(sampling: Sampling, engine: Engine, task: Task) -> None:
+    if sampling.draws not in engine.kinds_of_draws:
+        raise UsageError(
+            f"The {engine.name} engine draws each reply by itself, so it cannot make "
+            f"{sampling.draws} draws.",
+            "Use the local engine, or set sampling.draws=independent.",
+        )
+    if sampling.draws != "independent" and task.has_episodes:
+        raise UsageError(
+            f"'{task.name}' is played in turns, and {sampling.draws} draws are of whole replies.",
+            "Set sampling.draws=independent.",
+        )
+
+
 def collect(
     task: Task,
     engine: Engine,
@@ -109,6 +124,12 @@ def generate_each(
     on_reply: OnReply | None = None,
 ) -> list[list[Rollout]]:
     """For each problem, a reply to each of its questions, seeded as `collect` seeds them."""
+    if sampling.draws == "distinct":
+        drawings = [
+            Drawing(q.problem, q.prompting.answers, q.messages(task), 1 + len(rest))
+            for q, *rest in questions
+        ]
+        return draw_distinct(task, engine, drawings, sampling, seed, on_reply)
     asked = [
         (question, [number for number, _ in run])
         for of_problem in questions
@@ -127,7 +148,13 @@ def generate_samples(
     on_reply: OnReply | None = None,
 ) -> list[list[Rollout]]:
     """For each question, the samples with these numbers."""
-    seeds = [[derive_seed(seed, q.problem.id, number) for number in own] for q, own in asked]
+
+    def seed_of(problem: Problem, number: int) -> int:
+        if sampling.draws == "stratified":
+            return stratified_seed(derive_seed(seed, problem.id, "stratified"), number)
+        return derive_seed(seed, problem.id, number)
+
+    seeds = [[seed_of(q.problem, number) for number in own] for q, own in asked]
     pairs = [(question, own) for (question, _), own in zip(asked, seeds, strict=True)]
     if not task.has_episodes:
         return engine.generate([Request(q.messages(task), s) for q, s in pairs], sampling, on_reply)

@@ -1,5 +1,6 @@
 """best@k and pass@k: the exact expected maximum over k answers drawn without replacement."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from numbers import Integral
@@ -9,8 +10,9 @@ from numpy.typing import ArrayLike
 
 from divsearch.core.arrays import Floats
 from divsearch.core.errors import UsageError
-from divsearch.core.group import Pool
+from divsearch.core.group import Pool, alike_draws
 from divsearch.core.problem import Problem
+from divsearch.core.sampling import Draws
 from divsearch.core.search import Outcome, SearchStrategy
 
 
@@ -40,11 +42,17 @@ def check_budgets(ks: Sequence[int], answers: int) -> None:
             )
 
 
-def best_curve(scores_GM: Floats, ks: Sequence[int]) -> Floats:
+def best_curve(scores_GM: Floats, ks: Sequence[int], draws: Draws = "independent") -> Floats:
     """best@k for each k, along the last axis. Axes before G and M are kept."""
     *others, rollouts, answers = scores_GM.shape
     check_budgets(ks, rollouts * answers)
     curve = np.empty((*others, len(ks)))
+    if draws != "independent":
+        for index, k in enumerate(ks):
+            runs = alike_draws(draws, rollouts, math.ceil(k / answers))
+            firsts = (scores_GM[..., run, :].reshape(*others, -1)[..., :k] for run in runs)
+            curve[..., index] = np.mean([own.max(axis=-1) for own in firsts], axis=0)
+        return curve
     best_G = scores_GM.max(axis=-1)
     levels = np.sort(best_G)
     gaps = levels[..., 1:] - levels[..., :-1]
@@ -88,6 +96,7 @@ class Best(SearchStrategy):
     """The expected best score w*·r among k answers."""
 
     name = "best"
+    takes_distinct_draws = True
 
     def values(self, pool: Pool) -> Floats:
         return pool.scores_GM
@@ -96,7 +105,7 @@ class Best(SearchStrategy):
         return Outcome(self.curve(pool, [k])[0].value, first_best(self.values(pool), pool, k))
 
     def curve(self, pool: Pool, ks: Sequence[int]) -> list[Outcome]:
-        return [Outcome(value) for value in best_curve(self.values(pool), ks).tolist()]
+        return [Outcome(value) for value in best_curve(self.values(pool), ks, pool.draws).tolist()]
 
 
 class Pass(Best):

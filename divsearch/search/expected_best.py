@@ -18,6 +18,7 @@ class ExpectedBest(SearchStrategy):
     """The expected best w·r among k answers, averaged over w ~ Dirichlet(α)."""
 
     name = "expected-best"
+    takes_distinct_draws = True
     makes_a_pick = False
 
     weightings: PositiveInt = 128

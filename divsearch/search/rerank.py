@@ -14,6 +14,7 @@ class Rerank(VerifiedSearch):
     """The score w*·r of the answer that a verifier rates highest among k. Ties go to the first."""
 
     name = "rerank"
+    takes_distinct_draws = True
 
     def search(self, pool: Pool, k: int) -> Outcome:
         assert pool.ratings_GM is not None

@@ -85,6 +85,8 @@ class StoredResult(ResultHead):
     fingerprint: str | None = None
     scoring_code: list[str] | None = None
     reads: dict[str, str] | None = None
+    blend: float = 1.0
+    choice: dict[str, Any] | None = None
     embedder: dict[str, Any] | None = None
     max_tokens_from: str | None = None
 

@@ -158,11 +158,17 @@ def weights_folder(model: str | Path) -> tuple[RunFolder, int] | None:
 
 def base_of(run: RunFolder) -> str:
     """The model that a run's trained weights are laid over."""
+    train = run.config().train
+    if run.model.is_dir() and not (train["lora_rank"] or run.starter.is_dir()):
+        return str(run.model.resolve())
+    return start_of(run, needs_weights=bool(train["lora_rank"] or train.get("freeze_vision")))
+
+
+def start_of(run: RunFolder, *, needs_weights: bool = True) -> str:
+    """The model that a run began from, unless that has changed since."""
     config = run.config()
     if run.starter.is_dir():
         return str(run.starter.resolve())
-    if run.model.is_dir() and not config.train["lora_rank"]:
-        return str(run.model.resolve())
     if config.model == "starter":
         raise UsageError(
             f"{run.path} has no copy of its starter.",
@@ -170,12 +176,13 @@ def base_of(run: RunFolder) -> str:
         )
     location = starting_model(config)
     if config.model_pins and (now := model_pins(location)):
-        is_partial = config.train["lora_rank"] or config.train.get("freeze_vision")
-        for name in changes(config.model_pins, now).keys() - {None if is_partial else WEIGHTS_PIN}:
+        for name in changes(config.model_pins, now).keys() - {
+            None if needs_weights else WEIGHTS_PIN
+        }:
             raise UsageError(
-                f"The steps of {run.path} are laid over {config.model}, and the {MEANINGS[name]} "
-                "of that model changed after the run began.",
-                f"Put the earlier model back{f', or use {run.path} itself' * run.model.is_dir()}.",
+                f"This needs {config.model}, and the {MEANINGS[name]} of that model changed after "
+                f"{run.path} began from it.",
+                f"Put the earlier model back{f', or use {run.path} alone' * run.model.is_dir()}.",
             )
     return location
 

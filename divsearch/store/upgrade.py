@@ -6,6 +6,7 @@ the fields that it lacks. The files themselves are left as they are.
 
 import hashlib
 import json
+import math
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -26,8 +27,6 @@ from divsearch.store.model_pins import (
     weight_files,
 )
 
-FIRST_RATES = (1e-6, 1e-5)
-"""The default learning rates of 0.1.0, without and with LoRA."""
 FIRST_INCIDENTAL = re.compile(
     r"(?:warmup\.)?seed$|cluster|data\.path|eval\.|format|versions\."
     r"|engine\.(?:batch_tokens|cuda_graphs|device|share_prompt|threads)"
@@ -43,11 +42,13 @@ def upgraded_run(fields: Tree, run: Path, model: str | None = None) -> Tree:
     """A run's `config.yaml`. Its starting weights are sought at `model` too."""
     if "old_defaults" in fields:
         return fields
-    old_defaults = []
-    if "format_steps" not in (train := fields["train"]):  # 0.1.0
+    old_defaults, train = ["train.entropy_floor"], fields["train"]
+    train["entropy_floor"] = 0.0
+    if train["lr"] == _default_rate(fields, run):
+        old_defaults += ["train.lr", "train.step_kl"]
+    if "format_steps" not in train:  # 0.1.0
         train["run_on_penalty"] = 0.0
         old_defaults += ["train.run_on_penalty"]
-        old_defaults += ["train.lr"] * (train["lr"] == FIRST_RATES[bool(train["lora_rank"])])
         _hide_keys(fields)
     sources = [fields, *(fields.get("mixed_with") or ())]
     for data in (source["data"] for source in sources):
@@ -67,6 +68,7 @@ def upgraded_result(result: Tree, run: Path | None, weights: Path | None, is_ins
     """An evaluation's `result.json`. `weights` are those that its `run` now has for its step."""
     if "reads" in result:
         return result
+    result["sampling"] = result["sampling"] and result["sampling"] | {"draws": "independent"}
     if "fingerprint" in result:  # 0.2.0
         folder = weights or (result["model"] and Path(result["model"]))
         is_same = result["fingerprint"] and result["fingerprint"] == _sampled_fingerprint(folder)
@@ -108,6 +110,23 @@ def _sampled_fingerprint(folder: Path | None) -> str | None:
         if folder and (files := weight_files(folder)):
             return _sampled(files, lambda size: range(0, size, max(1024, size // 512)), 1024)[:16]
     return None
+
+
+def _default_rate(fields: Tree, run: Path) -> float | None:
+    """In 0.1.0 it was one number, and in 0.2.0 it followed the model's size."""
+    train, rate = fields["train"], 1e-6
+    if "format_steps" in train:
+        from safetensors import SafetensorError, safe_open
+
+        folder, size = (
+            run / "model" if (run / "model").is_dir() else model_files(fields["model"]),
+            0,
+        )
+        for file in _marked_files(folder) if folder else ():
+            with suppress(OSError, SafetensorError), safe_open(file, "numpy") as opened:
+                size += sum(math.prod(opened.get_slice(name).get_shape()) for name in opened.keys())  # noqa: SIM118
+        rate = min(1e-4, max(rate, 2700 / size)) if size else 0
+    return float(f"{rate * (10 if train['lora_rank'] else 1):.1e}")
 
 
 def _hide_keys(fields: Tree) -> None:

@@ -2,7 +2,8 @@
 
 import json
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from divsearch.config.identity import differences, in_words
@@ -11,14 +12,16 @@ from divsearch.core.errors import UsageError
 from divsearch.core.pins import changes
 from divsearch.data.folder import DataFolder
 from divsearch.evaluation import evaluate
-from divsearch.evaluation.plan import plan_evaluation
-from divsearch.evaluation.subjects import Subject
-from divsearch.registry.settings import given
+from divsearch.evaluation.choosing import chosen_plan
+from divsearch.evaluation.plan import EvalPlan, plan_evaluation
+from divsearch.evaluation.subjects import Subject, every_step
+from divsearch.registry.settings import given, section
 from divsearch.store.atomic import claimed
 from divsearch.store.eval_folder import RESULT
 from divsearch.store.model_folder import STARTER
 from divsearch.store.model_pins import model_fingerprint, model_pins
 from divsearch.store.run_folder import RunConfig, RunFolder
+from divsearch.store.snapshots import ALL, Snapshots
 from divsearch.training import train
 from divsearch.training.plan import make_plan
 
@@ -60,11 +63,21 @@ class Cell:
             raise _changed_meanwhile(f"another model in {self.config.model}")
         config, data = spec.typed(), DataFolder.open(self.data)
         subjects = self._subjects() if self.anew else self._missing()
-        work = {folder: plan_evaluation(config, each, data) for folder, each in subjects.items()}
+
+        def plan(subject: Subject) -> EvalPlan:
+            if not config.eval.choose:
+                return plan_evaluation(config, subject, data)
+            names = every_step(f"{self.run.path}@{ALL}") if self.run else ()
+            steps = [
+                plan_evaluation(config, s, data) for s in [*map(Subject.named, names)] or [subject]
+            ]
+            return chosen_plan(steps, partial(evaluate.measure, arguments))
+
+        work = {folder: plan(subject) for folder, subject in subjects.items()}
         with ExitStack() as claims:
             for folder in work:
                 claims.enter_context(claimed(folder))
-            for _, failure in evaluate.carry_out(work, arguments, claims):
+            for _, failure in evaluate.carry_out(work.items(), arguments, claims):
                 if failure:
                     raise failure
 
@@ -77,9 +90,10 @@ class Cell:
 
     def _subjects(self) -> dict[Path, Subject]:
         if self.run is None:
-            return {self.folder: replace(Subject.named(self.config.model), label=self.label)}
+            return {self.folder: Subject(self.label, self.config.model)}
         found = {self.folder: (subject := Subject.named(str(self.run.path)))}
-        if start := subject.before_rl():
+        is_tuned = section(self.evaluating.tree, "eval").get("choose")
+        if not is_tuned and (start := subject.before_rl()):
             found[self.folder.with_name(f"{self.folder.name}-step-0")] = start
         return found
 
@@ -87,8 +101,10 @@ class Cell:
         """Those that have no figures, or have them for other weights."""
 
         def is_current(folder: Path, model: str | None) -> bool:
-            then = json.loads((folder / RESULT).read_bytes())["fingerprint"]
-            return model == STARTER or then == model_fingerprint(model)
+            result = json.loads((folder / RESULT).read_bytes())
+            if self.run and result["choice"]:
+                model = model and str(Snapshots(self.run).folders().get(result["run"]["steps"]))
+            return model == STARTER or result["fingerprint"] == model_fingerprint(model)
 
         return {
             folder: subject

@@ -8,7 +8,12 @@ from pathlib import Path
 from typing import Any, Literal, get_origin
 
 from divsearch.config.identity import default_folder, differences, evaluation_hash
-from divsearch.config.layers import EVALUATION_SECTIONS, choose_engine, evaluation_config
+from divsearch.config.layers import (
+    EVALUATION_SECTIONS,
+    asked_settings,
+    choose_engine,
+    evaluation_config,
+)
 from divsearch.config.options import SweepOptions
 from divsearch.config.recipe import Recipe
 from divsearch.config.tree import LOCAL, Arguments, Config
@@ -18,7 +23,8 @@ from divsearch.core.estimator import Estimator
 from divsearch.core.seeds import content_hash
 from divsearch.data.folder import DataFolder
 from divsearch.data.parquet_layout import problems_hash
-from divsearch.evaluation.plan import plan_evaluation
+from divsearch.evaluation.choosing import trials
+from divsearch.evaluation.plan import EvalPlan, plan_evaluation
 from divsearch.evaluation.subjects import Subject
 from divsearch.registry.registry import Registry
 from divsearch.registry.settings import Tree, as_tree, flatten, merge, section
@@ -68,13 +74,26 @@ def plan_cells(
                     [record.model_pins or record.model, shared.warmup.model_dump()]
                 )
                 if (key := model + evaluating.hash(shared, seed=0)) not in untrained:
-                    plan_evaluation(shared, Subject.named(record.model), data)
+                    _check(plan_evaluation(shared, Subject.named(record.model), data), record)
                     start = content_hash([model, not record.model_pins and record.data.hash])[:8]
                     folder = Path("evals", f"untrained-{start}-{evaluating.hash(shared)}")
                     untrained[key] = cell(run=None, evaluating=shared.spec, folder=folder), varied
         except UsageError as error:
             raise UsageError(f"{title}: {error.cause}", error.fix) from error
     return _named(list(untrained.values())), list(runs.values())
+
+
+def _check(plan: EvalPlan, record: RunConfig) -> None:
+    if plan.eval.vary and not plan.eval.choose:
+        raise UsageError("eval.vary has no metric to choose by.", "Add --choose METRIC.")
+    if plan.eval.choose and not (plan.eval.vary or record.train["snapshot_every"]):
+        raise UsageError(
+            "--choose has nothing to choose among.",
+            "Add --vary eval.blend=0.5,1 or --vary eval.temperature=1,1.3, or keep steps with "
+            "train.snapshot_every.",
+        )
+    if plan.eval.choose:
+        trials([plan])
 
 
 def _combinations(
@@ -142,7 +161,16 @@ def _takers(key: str, methods: Mapping[str, type[Estimator]]) -> list[str]:
 def _plan_run(arguments: Arguments, root: Path) -> tuple[RunConfig, RunFolder]:
     """A run that is this experiment is used, whatever the hash in its name."""
     options = {k: v for k, v in arguments.options.items() if k not in ONLY_IN_EVALUATION}
-    plan = make_plan(arguments := replace(arguments, options=options))
+    arguments = replace(arguments, options=options)
+    if (
+        section(asked_settings(arguments, ["sampling"], arguments.method), "sampling").get("draws")
+        == "distinct"
+    ):
+        # Nothing can train on them, so they are meant for the evaluations.
+        arguments = replace(
+            arguments, options=merge(options, {"sampling": {"draws": "independent"}})
+        )
+    plan = make_plan(arguments)
     usual = root / "runs" / default_folder(plan.record).path.name
     stem = usual.name.rpartition("-")[0]
     akin = sorted(run.path for run in RunFolder.all(root) if run.path.name.startswith(f"{stem}-"))

@@ -46,6 +46,7 @@ def sweep(
     jobs: int | None = None,
     metrics: str | Sequence[str] | None = None,
     engine: str | None = None,
+    choose: str | None = None,
     data: Place | None = None,
     model: Place | None = None,
     backend: str | None = None,
@@ -68,10 +69,13 @@ def sweep(
     The arguments are the command's flags; `options` holds the keys of `--set`. Only what is missing
     is done. If any job fails the rest go on, and then it raises.
     """
+    # These are tried on each trained model, and so make no more runs.
+    tried = {key: own for key, own in (vary or {}).items() if key.startswith("eval.")}
+    evaluating = given(metrics=metrics, choose=choose, vary=tried or None)
     asked = {
         "methods": [methods] if isinstance(methods, str) else methods,
         "seeds": [seeds] if isinstance(seeds, int) else seeds,
-        "vary": vary,
+        "vary": {key: own for key, own in (vary or {}).items() if key not in tried},
         "seeded": seeded,
     }
     arguments = Arguments(
@@ -84,7 +88,7 @@ def sweep(
             "cluster": given(gpus=gpus, nodes=nodes, ray_address=ray_address),
         },
         recipe=Recipe.load(recipe),
-        options=merge(as_tree(given(**{"eval.metrics": metrics})), as_tree(options)),
+        options=merge(as_tree({"eval": evaluating}), as_tree(options)),
         plugins=plugins,
         trust_code=trust_code,
         dry_run=dry_run,

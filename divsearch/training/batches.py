@@ -16,13 +16,11 @@ from divsearch.core.seeds import derive_seed
 from divsearch.runner.collect import Attempts, collect
 from divsearch.training.metrics import Metrics, by_task, replay_metrics
 from divsearch.training.mixture import batch_for, part_of, reserve_order
+from divsearch.training.pacing import Update
 from divsearch.training.plan import Plan, ask
 from divsearch.training.replay import Replay
 
 FORMAT = "format"
-
-Update = Sequence[Sequence[Rollout]]
-"""The rollouts that one optimiser step learns from, by group."""
 
 
 def sample_batch(

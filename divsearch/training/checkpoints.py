@@ -13,6 +13,7 @@ from divsearch.store.atomic import building, discard
 from divsearch.store.eval_folder import unused_folder
 from divsearch.store.formats import NewerFormat, Record, read_record
 from divsearch.store.snapshots import CHECKSUMS, crc32
+from divsearch.training.pacing import PaceState
 from divsearch.training.replay import StoredGroup
 
 STATE = "state.json"
@@ -24,6 +25,7 @@ class CheckpointState(Record):
     step: int
     estimator: dict[str, Any]
     replay: dict[str, StoredGroup]
+    pace: PaceState | None = None
 
 
 class Checksums(Record):

@@ -24,6 +24,7 @@ class ExportRecord(Record):
     run: str
     step: int
     adapter: bool
+    blend: float = 1.0
     precision: str
     base_pins: dict[str, str] | None = None
     """Of the model that an adapter belongs on."""
@@ -35,6 +36,7 @@ def export(
     *,
     out: str | Path,
     adapter: bool = False,
+    blend: float = 1.0,
     precision: str | None = None,
     trust_code: bool = False,
     overwrite: bool = False,
@@ -48,6 +50,8 @@ def export(
         raise UsageError(f"{run} is not a run.", "Name a folder that `divsearch train` wrote.")
     if precision not in (None, *PRECISIONS):
         raise unknown_name("precision", str(precision), PRECISIONS)
+    if not 0 <= blend <= 1:
+        raise UsageError(f"--blend cannot be {blend:g}.", "Give the run's share, from 0 to 1.")
     config, location, target = folder.config(), model_location(str(run)), Path(out)
     step = Snapshots(folder).step_named(tag) if tag else config.train["steps"]
     if adapter:
@@ -72,6 +76,7 @@ def export(
             run=folder.path.resolve().name,
             step=step,
             adapter=adapter,
+            blend=blend,
             precision=precision,
             base_pins=model_pins(source.base.name) if adapter and source.base else None,
             versions=versions(),
@@ -79,13 +84,15 @@ def export(
         with building(target, ownership.EXPORT, durable=True) as temporary:
             if adapter:
                 assert source.trained and source.base
-                adapted = source.trained.adapted(source.base.load(torch.float32))
+                adapted = source.trained.adapted(source.base.load(torch.float32), blend)
                 adapted = adapted.to(getattr(torch, precision))
                 adapted.peft_config["default"].base_model_name_or_path = source.base.name
                 adapted.save_pretrained(temporary, save_embedding_layers=False)
                 source.chat.tokenizer.save_pretrained(temporary)
             else:
-                model = source.load(torch.float32).to(getattr(torch, precision))
+                model = (
+                    source.blended(folder, blend).load(torch.float32).to(getattr(torch, precision))
+                )
                 save_model(model, source.chat, temporary)
             keep_trained_on(temporary, location, is_shared=True)
             card = _model_card(config, record, folder.history()[:step])
@@ -146,11 +153,15 @@ def _model_card(config: RunConfig, record: ExportRecord, history: list[dict[str,
         "Task": f"`{task}`",
         "Steps": f"{record.step}, each of {train['batch_size']} problems with "
         f"{train['group_size']} rollouts",
-        "Learning rate": f"{train['lr']:g}",
+        "Learning rate": f"{train['lr']:g}"
+        if train["lr"]
+        else f"Set by a step KL of {train['step_kl']:g}",
         "Seed": config.seed,
         "Precision": record.precision,
     }
     facts |= {"LoRA rank": train["lora_rank"]} if train["lora_rank"] else {}
+    if record.blend < 1:  # Validation measured the run's own weights.
+        facts["Blend"], history = f"{record.blend:g}, with the rest from the starting model", []
     for key, value in (history[-1] if history else {}).items():
         if key.startswith("validation/best@") and value is not None:
             facts[key.replace("validation/", "Validation ")] = f"{value:.3f}"

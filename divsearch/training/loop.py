@@ -17,7 +17,7 @@ from divsearch.store.atomic import building, clear_leftovers, flush, write_whole
 from divsearch.store.model_folder import STARTER
 from divsearch.store.run_folder import RunConfig, RunFolder
 from divsearch.store.snapshots import Snapshots
-from divsearch.training.batches import Update, sample_batch, split_updates
+from divsearch.training.batches import sample_batch, split_updates
 from divsearch.training.checkpoints import Checkpoints, CheckpointState
 from divsearch.training.estimation import with_advantages
 from divsearch.training.format_warmup import RECORD, FormatRecord, FormatWarmup, Student
@@ -29,6 +29,7 @@ from divsearch.training.metrics import (
     stored_groups,
 )
 from divsearch.training.mixture import Part
+from divsearch.training.pacing import Pace, Update
 from divsearch.training.plan import Plan, ask
 from divsearch.training.replay import Replay
 from divsearch.training.validation import Validator
@@ -52,7 +53,7 @@ class Backend(Student, Protocol):
     def updates_begun(self) -> int:
         """It rises before the weights change."""
 
-    def learn(self, updates: Sequence[Update], step: Step) -> Metrics:
+    def learn(self, updates: Sequence[Update], step: Step, pace: Pace) -> Metrics:
         """Makes a step's updates, and returns `learning_metrics`."""
 
     def save(self, folder: Path) -> None:
@@ -77,6 +78,7 @@ def take_steps(plan: Plan, backend: Backend, run: RunFolder) -> Generator[Metric
     options, restored = plan.train, _restore(plan, backend, run)
     start = restored.step if restored else 0
     replay = Replay(options, restored.replay if restored else {})
+    pace = Pace(options, restored.pace if restored else None)
     if not restored and _teach_format(plan, backend, run):
         taught = CheckpointState(step=0, estimator=plan.method.state(), replay={})
         with deferring_interrupts():
@@ -98,13 +100,14 @@ def take_steps(plan: Plan, backend: Backend, run: RunFolder) -> Generator[Metric
             batch, estimate = with_advantages(plan, batch, step)
             metrics |= estimate_metrics(estimate)
             with deferring_interrupts():
-                metrics |= backend.learn(split_updates(batch, options), step)
+                pace.begin(parts := split_updates(batch, options), step)
+                metrics |= backend.learn(parts, step, pace)
                 line = {"step": done, **metrics, "seconds": round(time.monotonic() - began, 4)}
                 # Logged before it is saved: resuming can cut a line, and could not make one.
                 _log_rollouts(plan, run, [*batch, *dropped], done)
                 run.log(line)
                 state = CheckpointState(
-                    step=done, estimator=plan.method.state(), replay=replay.groups
+                    step=done, estimator=plan.method.state(), replay=replay.groups, pace=pace.state
                 )
                 is_overdue = time.monotonic() - saved_at >= 60 * options.save_minutes
                 if is_overdue or done % options.save_every == 0 or done == options.steps:

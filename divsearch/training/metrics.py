@@ -18,6 +18,7 @@ from divsearch.runner.collect import Attempts
 from divsearch.runner.solved import has_solved, unjudged
 from divsearch.store.rollout_log import StoredGroup
 from divsearch.training.mixture import Part, part_of
+from divsearch.training.pacing import Pace
 from divsearch.training.plan import Plan
 
 Metrics = dict[str, float | None]
@@ -26,6 +27,8 @@ DISPLAYED = {
     "reward": "reward {:.3f}",
     "diversity": "diversity {:.2f}",
     "entropy": "entropy {:.2f}",
+    "lr": "lr {:.1e}",
+    "step_kl": "step KL {:.1e}",
     "turns": "turns {:.1f}",
     "unparsed": "unparsed {:.0%}",
     "truncated": "truncated {:.0%}",
@@ -159,18 +162,24 @@ def estimate_metrics(estimate: Estimate) -> Metrics:
 
 
 def learning_metrics(
-    rate: float, updates: Sequence[Mapping[str, float]], options: ResolvedTrainOptions
+    pace: Pace, updates: Sequence[Mapping[str, float]], options: ResolvedTrainOptions
 ) -> Metrics:
     """Means over a step's updates; None if it made none."""
     keys = ("loss", "grad_norm", "clipped", "sampler_gap", *(["kl"] if options.kl else []))
-    return {"lr": rate} | {key: mean(update.get(key, 0.0) for update in updates) for key in keys}
+    found: Metrics = {"lr": mean(update["lr"] for update in updates) or pace.lr}
+    if options.step_kl:
+        measured = [update["step_kl"] for update in updates if "step_kl" in update]
+        found["step_kl"] = sum(measured) if measured else None
+    if options.entropy_floor:
+        found["entropy_bonus"] = pace.entropy_bonus
+    return found | {key: mean(update.get(key, 0.0) for update in updates) for key in keys}
 
 
 def check_finite(loss: float, norm: float) -> None:
     if not math.isfinite(loss + norm):
         raise DivsearchError(
             f"The loss became {loss:g} and its gradient's norm {norm:g}, so the step was not kept.",
-            "Train again with a lower train.lr, or with engine.precision=float32.",
+            "Train again with a lower train.lr or train.step_kl, or with engine.precision=float32.",
         )
 
 

@@ -1,7 +1,7 @@
 """Everything that a run needs, resolved and checked before any long work."""
 
 import sys
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
@@ -25,7 +25,7 @@ from divsearch.data.folder import DataFolder
 from divsearch.data.parquet_layout import problems_hash
 from divsearch.engines.local.engine import LocalEngine
 from divsearch.registry.settings import section
-from divsearch.runner.collect import Question
+from divsearch.runner.collect import Question, check_draws
 from divsearch.runner.fitting import Fit, fit_sampling, leave_out_too_long
 from divsearch.store.formats import versions
 from divsearch.store.model_folder import STARTER
@@ -139,12 +139,18 @@ def make_plan(
             "At temperature 0 a group's rollouts are all the same, so there is nothing to learn.",
             "Set sampling.temperature above 0.",
         )
+    if config.sampling.draws == "distinct":
+        raise UsageError(
+            "Distinct draws are not samples of the model, so they would give a wrong gradient.",
+            "Train with sampling.draws=stratified, and use distinct draws in `eval`.",
+        )
     evaluation = section(arguments.recipe.fields, "eval") or (stored.eval if stored else {})
     check_recipe_evaluation(evaluation, registry, task.name)
     whole = read_parts(folders, config, stored)
     shares_of(whole, config.train.shares)
     for part in whole:
         _check_part(part, method, config.train.replay_share)
+        check_draws(config.sampling, engine, part.task)
 
     # A dry run for a named size of GPU needs none here.
     is_imagined = (
@@ -152,13 +158,18 @@ def make_plan(
     )
     device = "cuda" if is_imagined else engine.device
     cluster, reason = _hardware(arguments, stored, config.cluster, device)
+    if cluster and config.sampling.draws != "independent":
+        raise UsageError(
+            "veRL's servers draw each reply by itself, so they cannot make stratified draws.",
+            "Train with --backend local, or set sampling.draws=independent.",
+        )
 
-    def resolve(parts: Sequence[Part], size: Callable[[], int]) -> ResolvedTrainOptions:
+    def resolve(parts: Sequence[Part]) -> ResolvedTrainOptions:
         counts = sum(len(part.train) for part in parts), batches_in_an_epoch(parts, config.train)
-        return resolve_train(config.train, loss, method, *counts, size, cluster)
+        return resolve_train(config.train, loss, method, *counts, cluster)
 
-    with muted():  # To find mistakes now. The model settles the rate, and which problems fit.
-        train = resolve(whole, size=lambda: 1)
+    with muted():  # To find mistakes now. The model settles which problems fit.
+        train = resolve(whole)
     for tracker in train.trackers:
         TRACKERS[tracker].require("train.trackers")
 
@@ -182,7 +193,7 @@ def make_plan(
         Source(data=_reference(folder, part, kept), task=part.task.spec())
         for folder, part, kept in zip(folders, whole, parts, strict=True)
     ]
-    train = resolve(parts, source.size)
+    train = resolve(parts)
     flag_scarce(parts, train)
     if cluster:
         _check_images_on_verl(source, [problem for part in parts for problem in part.train])

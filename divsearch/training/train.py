@@ -150,7 +150,7 @@ def _announce(plan: Plan, run: RunFolder, arguments: Arguments) -> None:
         say(f"Backend: {config.backend}, because {plan.backend_reason}.")
     say(
         f"Run: {run.path}, {train.steps} steps of {train.batch_size} problems × "
-        f"{train.group_size} rollouts, at a rate of {train.lr:g}."
+        f"{train.group_size} rollouts, {train.pace_in_words}."
     )
 
 

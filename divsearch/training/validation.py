@@ -18,7 +18,7 @@ from divsearch.data.splits import first_problems
 from divsearch.evaluation.failures import MOST_FAILED, first_failure, with_failures
 from divsearch.runner.collect import collect
 from divsearch.runner.solved import has_solved
-from divsearch.search.best import best_at_k
+from divsearch.search.best import best_curve
 from divsearch.store.atomic import building, write_whole
 from divsearch.store.run_folder import RunFolder
 from divsearch.store.snapshots import BEST, WEIGHTS, Snapshots, best_step
@@ -97,7 +97,7 @@ def _validate(plan: Plan, part: Part, engine: Engine, step: Step) -> Metrics:
     """Uses the same seeds every time, so that a change is the model's and not the dice's."""
     problems = first_problems(part.validation, plan.train.validate_problems)
     questions = [ask(plan.method, plan.source, problem, step) for problem in problems]
-    k = plan.train.validate_k
+    k, draws = plan.train.validate_k, plan.sampling.draws
     batch = collect(
         part.task,
         engine,
@@ -115,7 +115,7 @@ def _validate(plan: Plan, part: Part, engine: Engine, step: Step) -> Metrics:
         "solved": mean(pool.solved_GM.mean() for pool in pools) if is_judged else None,
     }
     for each in [*(smaller for smaller in DEFAULT_KS if smaller < k), k]:
-        figures[f"best@{each}"] = mean(best_at_k(scores_GM, each) for scores_GM in scores)
+        figures[f"best@{each}"] = mean(best_curve(own_GM, [each], draws)[0] for own_GM in scores)
     if (measured["failed"] or 0) > MOST_FAILED:
         warn(f"too many rollouts failed for validation to have a score. {first_failure(batch)}.")
         figures = dict.fromkeys(figures)

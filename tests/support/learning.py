@@ -15,6 +15,7 @@ from divsearch.training.batches import split_updates
 from divsearch.training.estimation import with_advantages
 from divsearch.training.local.actor import Actor
 from divsearch.training.local.learner import Learner
+from divsearch.training.pacing import Pace
 from divsearch.training.plan import make_plan
 from tests.support.fixtures import FIRST_STEP
 from tests.support.tiny_models import stock_log_probs, tiny_model
@@ -52,7 +53,7 @@ def drift(model):
 
 def learn_once(data, model, batch, before=lambda model: None, engine=None, loss=None, **train):
     """One batch through a real learner: its metrics, and the gradient of each update."""
-    options = {"train": {"kl": 0, "max_grad_norm": 1e9} | train, "engine": engine or {}}
+    options = {"train": {"kl": 0, "max_grad_norm": 1e9, "lr": 1e-4} | train, "engine": engine or {}}
     arguments = Arguments(
         method="grpo",
         data=[data],
@@ -71,4 +72,5 @@ def learn_once(data, model, batch, before=lambda model: None, engine=None, loss=
         )
     )
     updates = split_updates([Attempts(None, rollouts) for rollouts in batch], plan.train)
-    return learner.learn(updates, FIRST_STEP), gradients
+    (pace := Pace(plan.train)).begin(updates, FIRST_STEP)
+    return learner.learn(updates, pace), gradients

@@ -4,7 +4,7 @@ import pytest
 from transformers import AutoConfig
 
 import divsearch
-from divsearch.config.defaults import default_lr
+from divsearch.config.defaults import default_format_lr
 from tests.benchmarks.speed_work import SHAPES
 from tests.support.tiny_models import byte_tokenizer
 
@@ -104,19 +104,23 @@ def test_a_bad_recipe_is_refused_with_its_cause(resolve, text, message):
 
 @pytest.mark.parametrize(
     ("weights", "full", "lora"),
-    [(1e5, 1e-4, 1e-3), (135e6, 2e-5, 2e-4), (1.72e9, 1.6e-6, 1.6e-5), (8e9, 1e-6, 1e-5)],
+    [(1e5, 6.5e-4, 6.5e-3), (135e6, 1.3e-4, 1.3e-3), (8e9, 2e-5, 2e-4)],
 )
-def test_the_default_rate_follows_the_models_size(weights, full, lora):
-    assert (default_lr(weights, lora=False), default_lr(weights, lora=True)) == (full, lora)
+def test_the_format_warm_ups_rate_follows_the_models_size(weights, full, lora):
+    assert (default_format_lr(weights, lora=False), default_format_lr(weights, lora=True)) == (
+        full,
+        lora,
+    )
 
 
-def test_a_model_alone_gets_a_method_a_rate_and_whole_epochs(letters):
-    """Its size comes from its configuration, so these 135 million weights need not exist."""
+def test_a_model_alone_gets_a_method_a_step_kl_and_whole_epochs(letters):
+    """A dry run reads only its configuration, so these 135 million weights need not exist."""
     AutoConfig.for_model(**SHAPES["SmolLM2-135M"], tie_word_embeddings=True).save_pretrained("m")
     byte_tokenizer().save_pretrained("m")
     options = {"train.batch_size": 2, "engine.device": "cpu"}
     config = divsearch.train(data=letters, model="m", dry_run=True, options=options)["config"]
-    assert (config["method"]["name"], config["train"]["lr"]) == ("vpo", 2e-5)
+    assert (config["method"]["name"], config["train"]["step_kl"]) == ("vpo", 0.002)
+    assert config["train"]["lr"] is None
     assert config["train"]["steps"] == 4 * 6
 
 

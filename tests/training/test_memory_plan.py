@@ -74,7 +74,7 @@ def recipes_workload(name, method, gpus):
         footprint=model,
         device=torch.device("cuda"),
         total=79 * GIB,  # What an 80 GB card reports.
-        train=resolve_train(options, recipe.loss or "ppo", GRPO(), 10**4, 78, lambda: 1, cluster),
+        train=resolve_train(options, recipe.loss or "ppo", GRPO(), 10**4, 78, cluster),
         prompt_tokens=LONG_PROMPT,
         reply_tokens=asked["sampling"]["max_tokens"],
         cluster=cluster,

@@ -72,6 +72,27 @@ def test_the_starter_trains_as_it_does_locally(cli, mazes, method, loss, options
 
 
 @on_either_seed
+def test_a_step_sizes_itself_and_holds_the_entropy_up_as_it_does_locally(cli, mazes, seed=0):
+    options = {"train.step_kl": 0.01, "train.entropy_floor": 1, "train.updates": 2}
+    arguments = ("--method=group-vpo", f"--data={mazes}", "--steps=6")
+    on_verl(
+        *arguments, COMPARABLE, f"--seed={seed}", *sets(STARTER, options), "--out=verl"
+    ).finish()
+    cli(
+        "train",
+        *arguments,
+        COMPARABLE,
+        f"--seed={seed}",
+        *sets(STARTER, options),
+        "--backend=local",
+        "--out=local",
+    )
+    for key in ("lr", "step_kl", "entropy_bonus", "loss"):
+        found, expected = ([line[key] for line in history(run)] for run in ("verl", "local"))
+        assert found == pytest.approx(expected, rel=0.02, abs=1e-6) and any(found)
+
+
+@on_either_seed
 def test_vpo_trains_the_starter_and_contacts_nothing(cli, mazes, seed=0):
     if not shutil.which("strace") or subprocess.run([*ISOLATED, "true"]).returncode:
         pytest.skip("needs strace, ip and a network namespace")

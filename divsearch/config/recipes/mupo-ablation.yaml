@@ -11,6 +11,7 @@ train:
   group_size: 15
   lr: 1.0e-6
   run_on_penalty: 0.0
+  entropy_floor: 0.0
   # The paper leaves the rest unstated. They follow that script.
   batch_size: 384
   updates: 3

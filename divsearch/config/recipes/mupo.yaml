@@ -13,6 +13,7 @@ train:
   group_size: 15
   lr: 1.0e-6
   run_on_penalty: 0.0
+  entropy_floor: 0.0
   # The paper leaves the rest unstated. They follow that script, which has no overlong penalty.
   batch_size: 384
   updates: 3

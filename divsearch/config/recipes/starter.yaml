@@ -12,6 +12,7 @@ train:
   group_size: 12
   lr: 1.0e-3
   run_on_penalty: 0.0
+  entropy_floor: 0.0
   lr_schedule: cosine
   kl: 0.0
   micro_batch_tokens: 3072

@@ -13,6 +13,7 @@ train:
   group_size: 8
   lr: 1.0e-6
   run_on_penalty: 0.0
+  entropy_floor: 0.0
   lr_schedule: constant
   weight_decay: 0.01
   max_grad_norm: 1.0

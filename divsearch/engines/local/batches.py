@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from divsearch.core.rollout import Rollout
 from divsearch.models.token_groups import Continued
 
 
@@ -14,6 +15,7 @@ class Job:
     place: int
     prompt: Sequence[int]
     seed: int
+    excluded: Sequence[Rollout] = ()
 
     @property
     def opening(self) -> Sequence[int]:

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any, Literal, Self, cast
+from typing import TYPE_CHECKING, Any, Literal, Self, cast, get_args
 
 from pydantic import PositiveInt, PrivateAttr
 
 from divsearch.core.console import say
 from divsearch.core.engine import Engine, Model, OnReply, Request
 from divsearch.core.rollout import Rollout
-from divsearch.core.sampling import Sampling
+from divsearch.core.sampling import Draws, Sampling
 
 if TYPE_CHECKING:
     import torch
@@ -25,6 +25,7 @@ class LocalEngine(Engine):
 
     name = "local"
     gives_log_probs = True
+    kinds_of_draws = get_args(Draws)
 
     device: str = "auto"
     """cpu, cuda, cuda:N or mps. `auto` takes CUDA, else Apple's GPU, else the CPU."""

@@ -10,6 +10,7 @@ from divsearch.core.arrays import Ints
 from divsearch.core.errors import DivsearchError
 from divsearch.core.rollout import Rollout
 from divsearch.core.sampling import Sampling
+from divsearch.engines.local.draws import Distinct, Stratified
 from divsearch.models.chat import Chat
 from divsearch.models.head import tempered_log_softmax
 from divsearch.models.shared_prompt.decoder import Logits
@@ -21,8 +22,17 @@ class Replies:
     """Each token inverts the cumulative distribution at a number drawn from its reply's seed."""
 
     def __init__(
-        self, seeds: Sequence[int], sampling: Sampling, max_tokens: int, chat: Chat
+        self,
+        seeds: Sequence[int],
+        sampling: Sampling,
+        max_tokens: int,
+        chat: Chat,
+        excluded: Sequence[Sequence[Rollout]] = (),
     ) -> None:
+        self._together: Stratified | Distinct | None = None
+        if sampling.temperature and sampling.draws != "independent":
+            is_distinct = sampling.draws == "distinct"
+            self._together = Distinct(excluded) if is_distinct else Stratified(seeds)
         self._sampling, self._chat, self._max_tokens = sampling, chat, max_tokens
         draws = [np.random.default_rng(s).random(max_tokens, dtype=np.float32) for s in seeds]
         self._draws_RT = np.stack(draws) * BELOW_ONE
@@ -49,10 +59,17 @@ class Replies:
         entropies_U = -(probs_UV * log_probs_UV).nansum(dim=-1)
         if self._chat.banned_ids:
             probs_UV[:, list(self._chat.banned_ids)] = 0
-        draws = torch.as_tensor(self._draws_RT[open_N, position], device=device)
-        tokens = self._choose(probs_UV, rows, draws)
+        draws_N = self._draws_RT[open_N, position]
+        if self._together:
+            probs_NV = self._truncated(probs_UV)[rows]
+            tokens = self._together.choose(probs_NV, open_N, draws_N.astype(np.float64))
+        else:
+            tokens = self._choose(probs_UV, rows, torch.as_tensor(draws_N, device=device))
         self._tokens_RT[open_N, position] = tokens_N = tokens.cpu().numpy()
-        self._log_probs_RT[open_N, position] = log_probs_UV[rows, tokens].cpu().numpy()
+        chosen_N = log_probs_UV[rows, tokens]
+        if isinstance(self._together, Distinct):  # Ruling a reply out takes its chance of a draw.
+            chosen_N = probs_NV.gather(1, tokens[:, None])[:, 0].log()
+        self._log_probs_RT[open_N, position] = chosen_N.cpu().numpy()
         self._entropies_R[open_N] += entropies_U.cpu().numpy()[rows_N]
         self._written += 1
         self._lengths_R[open_N] = self._written
@@ -87,11 +104,22 @@ class Replies:
             return probs_UV.argmax(dim=-1)[rows_N]
         if sampling.top_k is None and sampling.top_p == 1:
             return _invert(probs_UV, rows_N, draws_N)
+        nucleus, tokens = self._nucleus(probs_UV)
+        return tokens[rows_N, _invert(nucleus, rows_N, draws_N)]
+
+    def _truncated(self, probs_UV: Tensor) -> Tensor:
+        """What tokens are drawn from, after top-k and top-p."""
+        if self._sampling.top_k or self._sampling.top_p < 1:
+            nucleus, tokens = self._nucleus(probs_UV)
+            probs_UV = torch.zeros_like(probs_UV).scatter_(1, tokens, nucleus)
+        return probs_UV / probs_UV.sum(dim=-1, keepdim=True)
+
+    def _nucleus(self, probs_UV: Tensor) -> tuple[Tensor, Tensor]:
+        sampling = self._sampling
         count = min(sampling.top_k or probs_UV.shape[1], probs_UV.shape[1])
         likeliest, tokens = probs_UV.topk(count)
         before = (likeliest.cumsum(dim=-1) - likeliest) / likeliest.sum(dim=-1, keepdim=True)
-        nucleus = likeliest.masked_fill(before >= sampling.top_p, 0)
-        return tokens[rows_N, _invert(nucleus, rows_N, draws_N)]
+        return likeliest.masked_fill(before >= sampling.top_p, 0), tokens
 
     def _has_stop_string(self, reply: int) -> bool:
         stops = self._sampling.stop

@@ -56,7 +56,10 @@ class Sampler:
         messages = [request.messages for request in requests]
         prompts = self.chat.encode_prompts(messages, sampling)
         seeds, are_turns = [r.seeds for r in requests], any(r.is_turn for r in requests)
-        return self.complete(prompts, seeds, sampling, on_reply, are_turns=are_turns)
+        excluded = [request.excluded for request in requests]
+        return self.complete(
+            prompts, seeds, sampling, on_reply, are_turns=are_turns, excluded=excluded
+        )
 
     def complete(
         self,
@@ -66,6 +69,7 @@ class Sampler:
         on_reply: OnReply | None = None,
         *,
         are_turns: bool = False,
+        excluded: Sequence[Sequence[Rollout]] = (),
     ) -> list[list[Rollout]]:
         """`generate`, for prompts that are tokens already.
 
@@ -84,8 +88,10 @@ class Sampler:
             )
         places = count()
         asked = [
-            [Job(next(places), prompt, seed) for seed in own]
-            for prompt, own in zip(prompts, seeds, strict=True)
+            [Job(next(places), prompt, seed, taken) for seed in own]
+            for prompt, own, taken in zip(
+                prompts, seeds, excluded or [()] * len(seeds), strict=True
+            )
         ]
         fitting = [job for job in chain(*asked) if len(job.prompt) <= room]
         waiting = Waiting(fitting, max_tokens + self.reply_tokens, shared=self.policy.shares_prompt)
@@ -200,5 +206,5 @@ class _Call:
             self.finish(job, rollout)
 
     def _replies(self, jobs: Sequence[Job]) -> Replies:
-        seeds = [job.seed for job in jobs]
-        return Replies(seeds, self.sampling, self.max_tokens, self.sampler.chat)
+        seeds, excluded = [job.seed for job in jobs], [job.excluded for job in jobs]
+        return Replies(seeds, self.sampling, self.max_tokens, self.sampler.chat, excluded)

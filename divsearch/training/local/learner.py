@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain, compress, groupby, islice
 
 import numpy as np
@@ -13,13 +14,14 @@ from torch import Tensor
 from divsearch.config.options import ResolvedTrainOptions
 from divsearch.core.arrays import Floats, Ints
 from divsearch.core.console import say
-from divsearch.core.estimator import LossAverage, Step
+from divsearch.core.estimator import LossAverage
 from divsearch.core.rollout import Rollout
 from divsearch.models.memory import FEWEST_TOKENS
 from divsearch.models.token_groups import TokenGroup, micro_batches
-from divsearch.training.batches import Update
+from divsearch.training.adam import extend_update, kl_between
 from divsearch.training.local.actor import Actor
 from divsearch.training.metrics import Metrics, check_finite, learning_metrics
+from divsearch.training.pacing import Pace, Update
 
 # The bounds that veRL uses to keep an exponential finite.
 LOG_RATIO_BOUND, SEQUENCE_LOG_RATIO_BOUND, KL_BOUND = 20.0, 10.0, 10.0
@@ -86,6 +88,8 @@ class _MicroBatch:
     sampled_log_probs_T: Tensor
     starting_log_probs_T: Tensor | None = None
     """Under the weights that the step began with."""
+    log_probs_T: Tensor = field(init=False)
+    """Under those that its own update began with."""
 
     @property
     def lengths(self) -> list[int]:
@@ -97,25 +101,24 @@ class Learner:
         self._actor, self._options, self._temperature = actor, options, temperature
         self._parameters = list(actor.parameters.values())
         self.optimiser = torch.optim.AdamW(
-            self._parameters, options.lr, weight_decay=options.weight_decay, fused=True
+            self._parameters, weight_decay=options.weight_decay, fused=True
         )
         fitting = actor.memory.learning_tokens(checkpointing=options.gradient_checkpointing)
         self._budget = options.micro_batch_tokens or fitting
         is_cpu = actor.policy.placement.device.type == "cpu"
         self._enough = ENOUGH_FOR_A_CPU if is_cpu and not options.micro_batch_tokens else None
-        self.updates_begun = 0
+        self._pace, self.updates_begun = Pace(options), 0
 
     @property
     def micro_batch_tokens(self) -> int:
         return self._budget
 
-    def learn(self, updates: Sequence[Update], step: Step) -> Metrics:
-        rate = self._options.lr * (step.cosine if self._options.lr_schedule == "cosine" else 1)
-        self.optimiser.param_groups[0]["lr"] = rate
+    def learn(self, updates: Sequence[Update], pace: Pace) -> Metrics:
+        self._pace = pace
         while True:
             made = self.updates_begun
             try:
-                return learning_metrics(rate, self._make_updates(updates), self._options)
+                return learning_metrics(pace, self._make_updates(updates), self._options)
             except torch.OutOfMemoryError:
                 is_fixed = self._options.micro_batch_tokens or self._budget <= FEWEST_TOKENS
                 if is_fixed or self.updates_begun > made:
@@ -131,14 +134,14 @@ class Learner:
             for micro in chain(*cut[1:]):
                 policy = self._actor.policy
                 micro.starting_log_probs_T = policy.log_probs(micro.groups, self._temperature)
-        return list(map(self._update, cut))
+        return list(map(self._update, updates, cut))
 
     def _cut(self, update: Update) -> list[_MicroBatch]:
         options, policy = self._options, self._actor.policy
 
         def is_needed(rollout: Rollout) -> bool:
             """One that has no gradient counts in the mean, and need not be computed."""
-            return any((rollout.advantage, options.kl, options.entropy_bonus))
+            return any((rollout.advantage, options.kl, self._pace.entropy_bonus))
 
         rollouts = list(chain(*update))
         lengths_N = np.array([rollout.token_count for rollout in rollouts])
@@ -170,9 +173,9 @@ class Learner:
             for piece, own, part in zip(pieces, owned, parts, strict=True)
         ]
 
-    def _update(self, update: Sequence[_MicroBatch]) -> dict[str, float]:
+    def _update(self, update: Update, cut: Sequence[_MicroBatch]) -> dict[str, float]:
         totals: Counter[str] = Counter()
-        for micro in update:
+        for micro in cut:
             totals.update(self._backward(micro))
         self._actor.forget_products()
         for parameter in self._parameters:  # With no signal the gradient is zero, not absent.
@@ -181,9 +184,33 @@ class Learner:
         norm = torch.nn.utils.clip_grad_norm_(self._parameters, self._options.max_grad_norm).item()
         check_finite(totals["loss"], norm)
         self.updates_begun += 1
+        self.optimiser.param_groups[0]["lr"] = lr = self._pace.lr
         self.optimiser.step()
         self.optimiser.zero_grad()
-        return {**totals, "grad_norm": norm, "sampler_gap": totals["gap"] / max(1, totals["fresh"])}
+        gap = totals["gap"] / max(1, totals["fresh"])
+        return {**totals, "grad_norm": norm, "sampler_gap": gap, "lr": lr} | self._size(update, cut)
+
+    @torch.no_grad()
+    def _size(self, update: Update, cut: Sequence[_MicroBatch]) -> dict[str, float]:
+        """The backward pass has already given the log-probabilities from before the update."""
+        if not (probe := self._pace.probe(update)):
+            return {}
+        before = {
+            id(rollout): own_T
+            for micro in cut
+            for rollout, own_T in zip(
+                micro.rollouts, micro.log_probs_T.split(micro.lengths), strict=True
+            )
+        }
+        before_T = torch.cat([before[id(rollout)] for rollout in chain(*probe)])
+        policy, groups = self._actor.policy, [g for own in probe for g in _token_groups(own)]
+        pieces = list(micro_batches(groups, self._budget, shared=policy.shares_prompt))
+
+        def moved() -> float:
+            after = [policy.log_probs(piece, self._temperature) for piece in pieces]
+            return kl_between(before_T, torch.cat(after))
+
+        return self._pace.settle(moved, partial(extend_update, self.optimiser))
 
     def _backward(self, micro: _MicroBatch) -> dict[str, float]:
         actor, reference_T = self._actor, None
@@ -200,10 +227,10 @@ class Learner:
     ) -> tuple[Tensor, dict[str, float]]:
         options = self._options
         log_probs_T, entropy_T = self._actor.policy.assess(
-            micro.groups, self._temperature, entropy=options.entropy_bonus > 0
+            micro.groups, self._temperature, entropy=self._pace.entropy_bonus > 0
         )
-        starting_T = micro.starting_log_probs_T
-        starting_T = log_probs_T.detach() if starting_T is None else starting_T
+        micro.log_probs_T, starting_T = log_probs_T.detach(), micro.starting_log_probs_T
+        starting_T = micro.log_probs_T if starting_T is None else starting_T
         old_T = torch.where(micro.replayed_T > 0, micro.sampled_log_probs_T, starting_T)
         loss_T, clipped_T = policy_loss(
             log_probs_T, old_T, micro.advantages_T, micro.lengths, options
@@ -212,7 +239,7 @@ class Learner:
         if reference_T is not None:
             kl_T = kl_estimate(log_probs_T, reference_T)
         if entropy_T is not None:
-            loss_T = loss_T - options.entropy_bonus * entropy_T
+            loss_T = loss_T - self._pace.entropy_bonus * entropy_T
         loss = ((loss_T + options.kl * kl_T) * micro.weights_T).sum()
         return loss, {
             "loss": loss.item(),

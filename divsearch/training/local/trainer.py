@@ -21,13 +21,13 @@ from divsearch.models.source import ModelSource
 from divsearch.models.supervised import Imitation
 from divsearch.store.run_folder import RunFolder
 from divsearch.store.snapshots import WEIGHTS
-from divsearch.training.batches import Update
 from divsearch.training.checkpoints import unloadable
 from divsearch.training.format_warmup import Imitate
 from divsearch.training.local.actor import Actor
 from divsearch.training.local.learner import Learner
 from divsearch.training.loop import take_steps
 from divsearch.training.metrics import Metrics
+from divsearch.training.pacing import Pace, Update
 from divsearch.training.plan import Plan
 
 OPTIMISER = "optimiser.safetensors"
@@ -107,8 +107,8 @@ class LocalTrainer:
     def updates_begun(self) -> int:
         return self._learner.updates_begun
 
-    def learn(self, updates: Sequence[Update], step: Step) -> Metrics:
-        return self._learner.learn(updates, step)
+    def learn(self, updates: Sequence[Update], step: Step, pace: Pace) -> Metrics:
+        return self._learner.learn(updates, pace)
 
     def save(self, folder: Path) -> None:
         save_state(folder, self._actor.parameters, self._learner.optimiser)

@@ -1,7 +1,8 @@
 """The backend in which veRL's workers learn and its rollout servers sample."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,10 +26,11 @@ from divsearch.models.source import ModelSource, save_model
 from divsearch.models.token_groups import TokenGroup
 from divsearch.registry.settings import Tree, merge
 from divsearch.store.snapshots import WEIGHTS
-from divsearch.training.batches import Update
+from divsearch.training.adam import kl_between
 from divsearch.training.checkpoints import unloadable
 from divsearch.training.format_warmup import Imitate
 from divsearch.training.metrics import Metrics, check_finite, learning_metrics, mean
+from divsearch.training.pacing import Pace, Update
 from divsearch.training.plan import Plan
 from divsearch.training.verl.batches import Rows
 from divsearch.training.verl.engine import ServerEngine, server_died
@@ -117,20 +119,43 @@ class VerlBackend:
     def validation_engine(self) -> Engine:
         return self.engine
 
-    def learn(self, updates: Sequence[Update], step: Step) -> Metrics:
+    def learn(self, updates: Sequence[Update], step: Step, pace: Pace) -> Metrics:
         self._stop_serving()
         options, balance = self._plan.train, self._settings["trainer"]["balance_batch"]
         vision = self._plan.source.chat.vision
         ranks = self._workers.world_size
         batches = [Rows(update, ranks, balance=balance, vision=vision) for update in updates]
         entropies = [entropy for rows in batches for entropy in self._assess(rows)]
+        self._workers.set_entropy_bonus(pace.entropy_bonus)
         measured = []
-        for rows in batches:
-            self._workers.seek_schedule(step.index)
-            measured.append(self._update(rows, entropy=options.entropy_bonus > 0))
+        for update, rows in zip(updates, batches, strict=True):
+            settle = self._settling(pace.probe(update), pace)
+            # A fixed rate follows veRL's own schedule, which `verl.*` may have changed.
+            lr = self._workers.seek_schedule(step.index)[0] if options.lr else pace.lr
+            self._workers.set_rate(lr)
+            updated = self._update(rows, entropy=pace.entropy_bonus > 0)
+            measured.append(updated | {"lr": lr} | settle())
         self._steps_taken = step.index + 1
-        rate = self._workers.seek_schedule(step.index)[0]
-        return {"entropy": mean(entropies)} | learning_metrics(rate, measured, options)
+        return {"entropy": mean(entropies)} | learning_metrics(pace, measured, options)
+
+    def _settling(self, probe: Update, pace: Pace) -> Callable[[], dict[str, float]]:
+        """Measures the probe before an update. What it returns sizes the update, once made."""
+        if not probe:
+            return dict
+        vision, limit = (
+            self._plan.source.chat.vision,
+            self._config.rollout.log_prob_max_token_len_per_gpu,
+        )
+        rows = Rows(probe, self._workers.world_size, balance=False, vision=vision)
+
+        @torch.no_grad()
+        def log_probs() -> torch.Tensor:
+            output = self._workers.compute_log_prob(self._batch(rows, limit, compute_loss=False))
+            return torch.cat(rows.counted(rows.of_replies(output["log_probs"])))
+
+        before_T = log_probs()
+        extend = self._workers.extend_update
+        return partial(pace.settle, lambda: kl_between(before_T, log_probs()), extend)
 
     @contextmanager
     def imitating(self) -> Iterator[Imitate]:

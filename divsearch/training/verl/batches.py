@@ -15,7 +15,7 @@ from verl.workers.utils.padding import response_from_nested
 from divsearch.core.rollout import Rollout
 from divsearch.models.vision.families import Vision
 from divsearch.models.vision.prompts import ImagePrompt
-from divsearch.training.batches import Update
+from divsearch.training.pacing import Update
 
 CORRECTION_KEYS = ("rollout_is", "rollout_rs")
 
@@ -98,12 +98,12 @@ class Rows:
         )
 
     def sampler_gap(self) -> float:
-        gaps = self._counted(self.fields["old_log_probs"]), self._counted(self._sampled)
+        gaps = self.counted(self.fields["old_log_probs"]), self.counted(self._sampled)
         total = sum((old - sampled).abs().sum().item() for old, sampled in zip(*gaps, strict=True))
         return total / max(1, sum(r.token_count or 0 for r in self.rollouts if not r.replayed))
 
     def reply_means(self, values: Tensor) -> list[float]:
-        return [row.mean().item() for row in self._counted(values)]
+        return [row.mean().item() for row in self.counted(values)]
 
     def correct_for_sampler(self, settings: dict[str, Any]) -> None:
         """veRL's importance weights and rejection, for the gap between vLLM and the trainer."""
@@ -118,7 +118,7 @@ class Rows:
         if weights is not None:
             self.fields["rollout_is_weights"] = self._trimmed(weights.batch["rollout_is_weights"])
 
-    def _counted(self, values: Tensor) -> list[Tensor]:
+    def counted(self, values: Tensor) -> list[Tensor]:
         """Of each row that is not padding, the values at its sampled tokens."""
         pairs = zip(values.unbind(), self._rows, strict=True)
         return [row[torch.as_tensor(r.mask_T)] for row, (r, counts) in pairs if counts]

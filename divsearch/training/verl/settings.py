@@ -5,6 +5,7 @@ from typing import Any
 
 from divsearch.config.options import ResolvedTrainOptions
 from divsearch.core.environment import installed_version
+from divsearch.training.pacing import FIRST_LR
 from divsearch.training.plan import Plan
 from divsearch.training.verl import CPU_ROLLOUT
 
@@ -116,7 +117,7 @@ def _attention(plan: Plan) -> str:
 def _learning(train: ResolvedTrainOptions) -> dict[str, Owned]:
     settings = {
         "freeze_vision_tower": Owned(train.freeze_vision, "train.freeze_vision"),
-        "optim.lr": Owned(train.lr, "train.lr"),
+        "optim.lr": Owned(train.lr or FIRST_LR, "train.lr"),
         "optim.lr_scheduler_type": Owned(train.lr_schedule, "train.lr_schedule"),
         "optim.total_training_steps": Owned(train.steps, "--steps"),
         "optim.weight_decay": Owned(train.weight_decay, "train.weight_decay"),

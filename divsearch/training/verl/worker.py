@@ -15,6 +15,7 @@ from verl.workers.engine.fsdp import transformer_impl
 from verl.workers.engine_workers import ActorRolloutRefWorker
 
 from divsearch.models.vision.families import freeze_tower
+from divsearch.training.adam import extend_update
 from divsearch.training.verl.log_probs import ReplyLogProbs
 from divsearch.training.verl.micro_batches import prepare_micro_batches
 from divsearch.training.verl.processes import SOCKET_BASE
@@ -73,6 +74,17 @@ class Worker(ActorRolloutRefWorker):
         """Until the schedule next moves, which sets the rate from its first one again."""
         for group in self.actor.engine.optimizer.param_groups:
             group["lr"] = rate
+
+    @on_every_rank
+    def extend_update(self, lr: float) -> None:
+        # After a forward pass the root keeps its gathered weights, which would miss the change.
+        self.actor.engine.module.reshard()
+        extend_update(self.actor.engine.optimizer, lr)
+
+    @on_every_rank
+    def set_entropy_bonus(self, bonus: float) -> None:
+        """The loss reads it from a configuration that veRL has frozen."""
+        vars(self.loss_fn.keywords["config"])["entropy_coeff"] = bonus
 
     @on_every_rank
     def forget_moments(self) -> None:
