@@ -1,6 +1,1 @@
 """Maths problems."""
-
-from divsearch import Task
-from divsearch_tasks.maths.datasets import Gsm8kTask, MathTask
-
-TASKS: list[type[Task]] = [Gsm8kTask, MathTask]

@@ -1,6 +1,1 @@
 """Calling tools."""
-
-from divsearch import Task
-from divsearch_tasks.toolrl.task import ToolrlTask
-
-TASKS: list[type[Task]] = [ToolrlTask]
