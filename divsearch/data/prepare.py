@@ -16,53 +16,22 @@ from divsearch.core.reading import LeftOut
 from divsearch.core.task import Task
 from divsearch.data.folder import MANIFEST, Manifest, with_task_weights
 from divsearch.data.parquet_layout import write_problems
-from divsearch.data.sources.finding import Source, find_source, local_path
+from divsearch.data.sources.finding import Source
 from divsearch.data.sources.layouts import Wanted
 from divsearch.data.sources.problems import Images, read_part, report_left_out
 from divsearch.data.splits import check_unique_ids, held_for_validation, held_out
 from divsearch.data.staging import Spool, Spooled, move_images, staging_images, with_images
 from divsearch.registry.plugin_files import copy_plugin_files, gather_plugin_files
 from divsearch.registry.registry import Registry
-from divsearch.registry.settings import as_tree, check_keys, given, section
+from divsearch.registry.settings import check_keys, given, section
 from divsearch.store import ownership
-from divsearch.store.atomic import building, claimed
-from divsearch.store.folders import check_destination, home
-from divsearch.store.formats import holds_record, versions
+from divsearch.store.atomic import building
+from divsearch.store.formats import versions
 
 Splits = dict[Split, Spooled]
 
 
-def preprocess_task(
-    task: str,
-    *,
-    source: str | Path | None = None,
-    subset: str | None = None,
-    split: str | None = None,
-    holdout: float | None = None,
-    rewards: Sequence[str] = (),
-    tools: str | Path | None = None,
-    out: str | Path | None = None,
-    options: Mapping[str, Any] | None = None,
-    plugins: Sequence[str | Path] = (),
-    overwrite: bool = False,
-) -> dict[str, Any]:
-    registry, built = _build_task(task, as_tree(options), plugins, rewards, tools)
-    wanted = _wanted(split, holdout, subset, source)
-    folder = Path(out) if out else home() / "data" / task
-    with claimed(folder):
-        is_ours = holds_record(folder / MANIFEST, Manifest)
-        inputs = [source and local_path(source)[0]]
-        check_destination(folder, overwrite=overwrite, is_ours=is_ours, inputs=inputs)
-        found = find_source(source, built.upstream(), wanted)
-        manifest = _prepare(folder, built, found, wanted, holdout, rewards, registry)
-    counts = ", ".join(f"{count:,} {name}" for name, count in manifest.splits.items())
-    say(f"Prepared {task} in {folder}: {counts}.")
-    if found and not found.is_upstream and split is None and list(manifest.splits) == ["test"]:
-        say("To train on one file, prepare it with --holdout SHARE or --split train.")
-    return {"path": str(folder), **manifest.model_dump(mode="json")}
-
-
-def _prepare(
+def prepare(
     folder: Path,
     task: Task,
     found: Source | None,
@@ -117,7 +86,7 @@ def _prepare(
     return manifest
 
 
-def _build_task(
+def build_task(
     name: str,
     settings: Mapping[str, Any],
     plugins: Sequence[str | Path],
@@ -165,7 +134,7 @@ def _tools_in(file: str, registry: Registry, rewards: Sequence[str]) -> list[str
     return names
 
 
-def _wanted(
+def wanted_splits(
     split: str | None, holdout: float | None, subset: str | None, source: str | Path | None
 ) -> Wanted:
     if holdout is not None and not 0 < holdout < 1:

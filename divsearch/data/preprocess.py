@@ -9,11 +9,13 @@ from divsearch.core.console import say, warn
 from divsearch.core.errors import DivsearchError, UsageError, unknown_name
 from divsearch.core.task import Task
 from divsearch.data.folder import MANIFEST, Manifest
-from divsearch.data.prepare import preprocess_task
+from divsearch.data.prepare import build_task, prepare, wanted_splits
+from divsearch.data.sources.finding import find_source, local_path
 from divsearch.registry.registry import Registry
 from divsearch.registry.settings import as_tree, check_keys, section
-from divsearch.store.folders import home
-from divsearch.store.formats import read_record
+from divsearch.store.atomic import claimed
+from divsearch.store.folders import check_destination, home
+from divsearch.store.formats import holds_record, read_record
 
 
 @dataclass(frozen=True)
@@ -66,32 +68,34 @@ def preprocess(
     For a suite it returns a list of those. The arguments are the command's flags; `options` holds
     the keys of `--set`.
     """
-    if task and not suite:
-        return preprocess_task(
-            task,
-            source=source,
-            subset=subset,
-            split=split,
-            holdout=holdout,
-            rewards=[reward] if isinstance(reward, str) else reward or (),
-            tools=tools,
-            out=out,
-            options=options,
-            plugins=plugins,
-            overwrite=overwrite,
-        )
-    if task or not suite:
+    if bool(task) == bool(suite):
         raise UsageError(
             "preprocess takes one task, or one suite.",
             "Name a task from `divsearch plugins list`, or give --suite mupo.",
         )
-    if subset or split or holdout or reward or tools or plugins:
+    if suite and (subset or split or holdout or reward or tools or plugins):
         raise UsageError(
             "--subset, --split, --holdout, --reward, --tools and --plugin are for one task, not a "
             "suite.",
             "Leave them out, or prepare that task by itself.",
         )
-    return _preprocess_suite(suite, source, out, options, overwrite=overwrite)
+    if not task:
+        return _preprocess_suite(str(suite), source, out, options, overwrite=overwrite)
+    rewards = [reward] if isinstance(reward, str) else reward or ()
+    registry, built = build_task(task, as_tree(options), plugins, rewards, tools)
+    wanted = wanted_splits(split, holdout, subset, source)
+    folder = Path(out) if out else home() / "data" / task
+    with claimed(folder):
+        is_ours = holds_record(folder / MANIFEST, Manifest)
+        inputs = [source and local_path(source)[0]]
+        check_destination(folder, overwrite=overwrite, is_ours=is_ours, inputs=inputs)
+        found = find_source(source, built.upstream(), wanted)
+        manifest = prepare(folder, built, found, wanted, holdout, rewards, registry)
+    counts = ", ".join(f"{count:,} {name}" for name, count in manifest.splits.items())
+    say(f"Prepared {task} in {folder}: {counts}.")
+    if found and not found.is_upstream and split is None and list(manifest.splits) == ["test"]:
+        say("To train on one file, prepare it with --holdout SHARE or --split train.")
+    return {"path": str(folder), **manifest.model_dump(mode="json")}
 
 
 def _preprocess_suite(
@@ -132,9 +136,8 @@ def _preprocess_member(
     task: str, source: Path | None, folder: Path, own: Mapping[str, Any], *, overwrite: bool
 ) -> dict[str, Any]:
     if overwrite or own or not (folder / MANIFEST).exists():
-        options = {"task": own}
-        return preprocess_task(
-            task, source=source, out=folder, options=options, overwrite=overwrite
+        return preprocess(
+            task, source=source, out=folder, options={"task": own}, overwrite=overwrite
         )
     say(f"{folder} is already prepared, and is kept. --overwrite would make it again.")
     manifest = read_record(folder / MANIFEST, Manifest)

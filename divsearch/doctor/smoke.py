@@ -30,8 +30,18 @@ def smoke_test(
 ) -> Finding:
     """Works beside `runs/`, on the file system that a run would use. A failure's files stay."""
     folder, began = home() / f"smoke-{uuid.uuid4().hex[:8]}", time.monotonic()
+    data, run = folder / "data", folder / "run"
+    # The starter's recipe would keep it on the CPU.
+    device = {"device": "auto"} if "gpus" not in hardware else {}
+    options = merge({"train": TRAIN, "engine": device}, as_tree(options))
+    arguments = {"data": data, "backend": backend, "steps": STEPS, "out": run, **hardware}
+    say(f"Taking {STEPS} steps with {model or 'a tiny model'}. On veRL this takes a few minutes.")
     try:
-        result = _train(folder, backend, model, hardware, options)
+        with muted():
+            preprocess("maze", out=data, options={"task": MAZES})
+            if not model:
+                model = warmup(data=data, out=folder / "model", options={"warmup": WARMUP})["path"]
+            result = train("vpo", model=model, options=options, **arguments)
         gap = _judge(RunFolder(Path(result["path"])))
     except (UsageError, KeyboardInterrupt):
         shutil.rmtree(folder, ignore_errors=True)
@@ -43,32 +53,6 @@ def smoke_test(
         f"and a model, in {time.monotonic() - began:.0f} s; the sampler's and the trainer's "
         f"log-probabilities differ by {gap:.1e}",
     )
-
-
-def _train(
-    folder: Path,
-    backend: str | None,
-    model: str | None,
-    hardware: Mapping[str, Any],
-    options: Mapping[str, Any],
-) -> dict[str, Any]:
-    data = folder / "data"
-    # The starter's recipe would keep it on the CPU.
-    device = {"device": "auto"} if "gpus" not in hardware else {}
-    defaults = {"train": TRAIN, "engine": device}
-    arguments = {
-        "data": data,
-        "backend": backend,
-        "steps": STEPS,
-        "out": folder / "run",
-        "options": merge(defaults, as_tree(options)),
-        **hardware,
-    }
-    say(f"Taking {STEPS} steps with {model or 'a tiny model'}. On veRL this takes a few minutes.")
-    with muted():
-        preprocess("maze", out=data, options={"task": MAZES})
-        model = model or warmup(data=data, out=folder / "model", options={"warmup": WARMUP})["path"]
-        return train("vpo", model=model, **arguments)
 
 
 def _judge(run: RunFolder) -> float:
