@@ -1,4 +1,4 @@
-"""What lies around divsearch: its cache folder, the optional packages and the Hugging Face hub."""
+"""What lies around divsearch: its cache folder, cores, optional packages and the Hugging Face hub."""
 
 import os
 from collections.abc import Iterator
@@ -21,6 +21,12 @@ HUB_ENVIRONMENT = {
 
 def cache_folder() -> Path:
     return Path(os.environ.get("DIVSEARCH_CACHE") or user_cache_path("divsearch"))
+
+
+def usable_cores() -> list[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
 
 
 def installed_version(package: str) -> str | None:

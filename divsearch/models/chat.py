@@ -8,7 +8,7 @@ from typing import Any
 from jinja2 import TemplateError
 
 from divsearch.core.images import limited_size, shown_image
-from divsearch.core.messages import Message, TextPart, as_chat, images_in
+from divsearch.core.messages import Message, TextPart, images_in
 from divsearch.core.reply import CONTROL, MESSAGE, OPENING, THOUGHT_MARKS
 from divsearch.core.sampling import Sampling, stop_position
 from divsearch.models.template import MARK, Template
@@ -68,19 +68,19 @@ class Chat(Template):
                 prompts = [with_tools_in_words(prompts[0])]
         if any(each[0].role == "system" for each in prompts) and not self._shows_system_turns:
             prompts = list(map(_system_in_first_turn, prompts))
+        if self.vision is None and any(map(images_in, prompts)):
+            raise ValueError("a model that reads text alone was given an image")
+        texts = self.rendered(prompts, sampling)
+        encoded = self.encode(texts, add_special_tokens=not self.tokenizer.chat_template)
         if self.vision is None:
-            if any(map(images_in, prompts)):
-                raise ValueError("a model that reads text alone was given an image")
-            return self._encode_chats(prompts, sampling)
-        encoded = self._encode_chats(prompts, sampling)
+            return encoded
         pairs = zip(encoded, prompts, strict=True)
         return [self._with_images(tokens, messages, sampling) for tokens, messages in pairs]
 
     @cached_property
     def _shows_system_turns(self) -> bool:
         """Some templates refuse one, as Gemma 2's does, and some leave it out in silence."""
-        turns = [Message("system", MARK), Message("user", "?")]
-        chat = self._typed_chat(turns) if self.vision else as_chat(turns)
+        chat = self._as_chat([Message("system", MARK), Message("user", "?")])
         try:
             return not self.tokenizer.chat_template or MARK in self.tokenizer.apply_chat_template(
                 chat, tokenize=False
@@ -103,12 +103,6 @@ class Chat(Template):
             lambda: [shown_image(part, sampling) for part in parts],
             self.vision.options(sampling.max_pixels),
         )
-
-    def _encode_chats(
-        self, prompts: Sequence[Sequence[Message]], sampling: Sampling
-    ) -> list[list[int]]:
-        texts = self.rendered(prompts, sampling)
-        return self.encode(texts, add_special_tokens=not self.tokenizer.chat_template)
 
     def encode_replies(self, replies: Sequence[str]) -> list[list[int]]:
         encoded = self.encode(replies, add_special_tokens=False)

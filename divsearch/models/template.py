@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from divsearch.core.errors import UsageError, describe
-from divsearch.core.messages import Message, TextPart, as_chat
+from divsearch.core.messages import ImagePart, Message, TextPart, as_chat
 from divsearch.core.sampling import Sampling
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ class Template:
         """Up to where the model's next turn begins."""
         if not self.tokenizer.chat_template:
             return ["".join(f"{turn.text}\n\n" for turn in each) for each in prompts]
-        chats = list(map(self._typed_chat if self.vision else as_chat, prompts))
+        chats = list(map(self._as_chat, prompts))
         try:
             return self.tokenizer.apply_chat_template(
                 chats, add_generation_prompt=True, tokenize=False, **sampling.chat_template_args
@@ -47,25 +47,24 @@ class Template:
                 "Check sampling.chat_template_args, and the roles that the model allows.",
             ) from error
 
-    def _typed_chat(self, messages: Sequence[Message]) -> list[dict[str, Any]]:
+    def _as_chat(self, messages: Sequence[Message]) -> list[dict[str, Any]]:
+        """A vision model's template takes each content as a list of typed parts."""
+        chat = as_chat(messages)
+        if not self.vision:
+            return chat
         marks = self.tokenizer.convert_ids_to_tokens(list(self.banned_ids))
 
-        def text(part: TextPart) -> dict[str, str]:
+        def typed(part: TextPart | ImagePart) -> dict[str, str]:
+            if not isinstance(part, TextPart):
+                return {"type": "image"}
             inert = part.text
             for mark in marks:  # Text that spells a placeholder stays text.
                 inert = inert.replace(mark, mark[0] + ZERO_WIDTH_SPACE + mark[1:])
             return {"type": "text", "text": inert}
 
-        return [
-            plain
-            | {
-                "content": [
-                    text(part) if isinstance(part, TextPart) else {"type": "image"}
-                    for part in message.parts
-                ],
-            }
-            for message, plain in zip(messages, as_chat(messages), strict=True)
-        ]
+        for message, turn in zip(messages, chat, strict=True):
+            turn["content"] = list(map(typed, message.parts))
+        return chat
 
     def _spelled(self, tokens: Sequence[int]) -> str:
         return self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False)

@@ -4,7 +4,6 @@ import ast
 import json
 import marshal
 import math
-import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -17,6 +16,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError
 
+from divsearch.core.environment import usable_cores
 from divsearch.core.errors import UsageError
 from divsearch.programs.inputs import Inputs
 from divsearch.programs.options import EvaluatorOptions
@@ -82,8 +82,7 @@ def _is_preamble(node: ast.stmt) -> bool:
 
 
 def count_workers(options: EvaluatorOptions) -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return options.workers or min(cores or 1, MOST_DEFAULT_WORKERS)
+    return options.workers or min(len(usable_cores()), MOST_DEFAULT_WORKERS)
 
 
 class Scorer:

@@ -11,11 +11,13 @@ from divsearch.sandbox.settings import SandboxError
 GUEST = Path(__file__).resolve().with_name("guest")
 # The interpreter behind a virtual environment, so that the environment itself stays out of inputs.
 EXECUTABLE = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
-ENVIRONMENT = {
+STEADY = {
     "PYTHONHASHSEED": "0",
     "PYTHONUTF8": "1",
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
+}
+ENVIRONMENT = STEADY | {
     # With no /proc, the loader cannot find libraries by their place beside the executable.
     "LD_LIBRARY_PATH": str(Path(sys.base_prefix, "lib").resolve()),
 }

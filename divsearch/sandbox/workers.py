@@ -1,13 +1,13 @@
 """Sharing jobs among threads that each keep their own sandboxes."""
 
-import os
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from queue import Empty, SimpleQueue
 from typing import TypeVar
 
+from divsearch.core.environment import usable_cores
 from divsearch.sandbox.box import Role, Sandbox
 from divsearch.sandbox.settings import Settings
 
@@ -46,9 +46,7 @@ def run_jobs(
     workers: int | None = None,
 ) -> list[Result | Exception]:
     """Each job's result, or its exception. No process is left when this returns."""
-    waiting: SimpleQueue[int] = SimpleQueue()
-    for index in range(len(jobs)):
-        waiting.put(index)
+    waiting = deque(range(len(jobs)))
     results: dict[int, Result | Exception] = {}
     cancelled = threading.Event()
 
@@ -56,8 +54,8 @@ def run_jobs(
         with Sandboxes(settings, cancelled) as sandboxes:
             while not cancelled.is_set():
                 try:
-                    index = waiting.get_nowait()
-                except Empty:
+                    index = waiting.popleft()
+                except IndexError:
                     return
                 try:
                     results[index] = work(sandboxes, jobs[index])
@@ -65,7 +63,7 @@ def run_jobs(
                     results[index] = error
                     sandboxes.close()  # The next job does not inherit a broken one.
 
-    count = max(1, min(len(jobs), workers or min(_processors(), MOST_WORKERS)))
+    count = max(1, min(len(jobs), workers or min(len(usable_cores()), MOST_WORKERS)))
     with ThreadPoolExecutor(count) as pool:
         try:
             for thread in [pool.submit(serve) for _ in range(count)]:
@@ -73,7 +71,3 @@ def run_jobs(
         finally:
             cancelled.set()
     return [results[index] for index in range(len(jobs))]
-
-
-def _processors() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

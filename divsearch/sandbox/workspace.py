@@ -31,13 +31,7 @@ GUEST = Path("/guest")
 MOST_PROCESSES = 512
 """Threads count too."""
 LOOK_EVERY = 0.1
-ENVIRONMENT = {
-    "PYTHONDONTWRITEBYTECODE": "1",
-    "PYTHONHASHSEED": "0",
-    "PYTHONUTF8": "1",
-    "OMP_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-}
+ENVIRONMENT = {"PYTHONDONTWRITEBYTECODE": "1", **interpreter.STEADY}
 
 
 class Cancelled(Exception):

@@ -1,11 +1,11 @@
 """Running a sweep's jobs side by side, each with a GPU or cores of its own."""
 
-import os
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from divsearch.core.console import Progress, showing, warn
+from divsearch.core.environment import usable_cores
 from divsearch.core.errors import UsageError
 from divsearch.store.atomic import write_whole
 from divsearch.store.run_folder import RunFolder
@@ -17,9 +17,7 @@ POLL_SECONDS = 0.3
 
 def divide(jobs: int | None, gpus: Sequence[str], gpus_each: int, is_small: bool) -> list[Slot]:
     """By default as many as there are GPUs for; or on a CPU one, unless each uses one thread."""
-    cores = sorted(
-        os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
-    )
+    cores = usable_cores()
     most = len(gpus) // gpus_each if gpus else None
     if jobs is not None and jobs < 1:
         raise UsageError(f"--jobs cannot be {jobs}.", "Give a number from 1 up.")

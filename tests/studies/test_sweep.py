@@ -14,7 +14,6 @@ import pytest
 
 import divsearch
 from divsearch.store.run_folder import RunFolder
-from divsearch.studies import jobs
 from divsearch.studies.cells import Cell
 from divsearch.studies.jobs import Job, divide, run_all
 from divsearch.studies.worker import Slot
@@ -113,7 +112,7 @@ def test_a_mistake_is_refused_before_any_training(cli, command, flags, message):
 
 
 def test_each_job_has_its_own_gpus_and_cores(monkeypatch):
-    monkeypatch.setattr(jobs.os, "sched_getaffinity", lambda _: set(range(8)))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)))
     assert divide(None, list("abcde"), 2, is_small=False) == [
         Slot([0, 1, 2, 3], ["a", "b"]),
         Slot([4, 5, 6, 7], ["c", "d"]),

@@ -113,7 +113,7 @@ class MazeTask(Task):
         maze = _maze(problem)
         routes = [demonstration_walk(maze, rng) for _ in range(prompting.answers)]
         if prompting.terse:
-            return self.format_reply([wording.terse_route(maze, moves) for moves in routes])
+            return self.format_reply([wording.terse_moves(maze, maze.start, r) for r in routes])
         return self.format_reply([" ".join(moves) for moves in routes])
 
     def vocabulary(self, problems: Sequence[Problem]) -> list[str]:

@@ -89,9 +89,10 @@ def terse_prompt(maze: Maze, answers: int) -> str:
     return f"{''.join(tiles)} steps={maze.max_steps} routes={answers}"
 
 
-def terse_route(maze: Maze, moves: Sequence[str]) -> str:
+def terse_moves(maze: Maze, cell: Cell, moves: Sequence[str]) -> str:
     """Each move with the cell that it reaches, which spares the starter from counting."""
-    return "".join(_at(move, cell) for move, cell in zip(moves, walk(maze, moves), strict=False))
+    cells = list(accumulate(moves, maze.after, initial=cell))[1:]
+    return "".join(map(_at, moves, cells))
 
 
 def fog_opening(maze: Maze, sight: int, *, terse: bool) -> str:
@@ -123,11 +124,6 @@ def terse_view(maze: Maze, new: Sequence[Cell], here: Cell) -> str:
     tiles = ((maze.rows[row][column], (row, column)) for row, column in new)
     seen = (_at(TERSE_TILES[tile], cell) for tile, cell in tiles if tile in TERSE_TILES)
     return "".join([*seen, _at("at", here)])
-
-
-def terse_moves(maze: Maze, cell: Cell, moves: Sequence[str]) -> str:
-    cells = list(accumulate(moves, maze.after, initial=cell))[1:]
-    return "".join(map(_at, moves, cells))
 
 
 def terse_places(size: int) -> list[str]:
