@@ -53,11 +53,6 @@ def judging_job(name: str, *, restart: bool, reuse: bool = False) -> Iterator[No
     _remove(own)
 
 
-def check_cache() -> None:
-    with _database(FILE):
-        pass
-
-
 def cached_replies(keys: Iterable[str]) -> dict[str, str]:
     if VARIABLE not in os.environ:
         return {}
@@ -122,7 +117,8 @@ class Judge:
     def check(self) -> None:
         """Proves the address, the key, the model and the cache."""
         if self.options.cache:
-            check_cache()
+            with _database(FILE):
+                pass
         self._client.check(self._sampling)
 
     def rate(
@@ -158,7 +154,8 @@ class Judge:
         keys = [self._key(chat) for chat in chats]
         index_of = {key: index for index, key in enumerate(keys)}
         verdicts: dict[str, T | NotScored] = {}
-        for key, reply in self._cached(list(index_of)).items():
+        cached = cached_replies(index_of) if self.options.cache else {}
+        for key, reply in cached.items():
             with suppress(ValueError):  # Another reader accepted it.
                 verdicts[key] = read(index_of[key], reply)
         pending = {key: chats[index] for key, index in index_of.items() if key not in verdicts}
@@ -204,19 +201,10 @@ class Judge:
                 verdicts[key] = NotScored(f"the judge gave no reply: {reply.error}")
         return again
 
-    def _cached(self, keys: Sequence[str]) -> dict[str, str]:
-        return cached_replies(keys) if self.options.cache else {}
-
     def _key(self, chat: Chat) -> str:
         settings = [self.options.base_url, self.model, self.options.extra_body]
-        return content_hash(
-            [
-                *settings,
-                self._sampling.model_dump(),
-                as_chat(chat),
-                *(p.digest for p in images_in(chat)),
-            ]
-        )
+        images = [part.digest for part in images_in(chat)]
+        return content_hash([*settings, self._sampling.model_dump(), as_chat(chat), *images])
 
     @cached_property
     def _client(self) -> "ChatClient":

@@ -32,10 +32,6 @@ def check_finished(folder: Path) -> None:
         )
 
 
-def existing_ancestor(folder: Path) -> Path:
-    return next(parent for parent in folder.resolve().parents if parent.exists())
-
-
 def check_destination(
     folder: Path,
     *,
@@ -67,7 +63,7 @@ def check_destination(
 
 
 def check_parent(path: Path) -> None:
-    ancestor = existing_ancestor(path)
+    ancestor = next(parent for parent in path.resolve().parents if parent.exists())
     if not ancestor.is_dir() or not os.access(ancestor, os.W_OK):
         raise UsageError(
             f"{path} cannot be made, because {ancestor} is not a folder that you can write to.",

@@ -13,6 +13,8 @@ from divsearch.core.errors import UsageError
 from divsearch.data.sources.tables import Cells, Header, find_header, named_rows
 from divsearch.store.rows import NumberedRows, lines_of, open_text
 
+CSV, TSV = ",;\t|", "\t,;|"
+"""The separators that each may have, the likeliest first."""
 QUOTING = (
     'Put quotes around a cell that holds a separator or a quote, and write each " in it as "".'
 )
@@ -26,15 +28,7 @@ class SemicolonRow(dict[str, str]):
     """Reads a whole column, whose other numbers may show which mark that is."""
 
 
-def read_csv(path: Path, columns: Sequence[str]) -> NumberedRows:
-    return _read(path, columns, ",;\t|")
-
-
-def read_tsv(path: Path, columns: Sequence[str]) -> NumberedRows:
-    return _read(path, columns, "\t,;|")
-
-
-def _read(path: Path, columns: Sequence[str], separators: str) -> NumberedRows:
+def read_delimited(path: Path, columns: Sequence[str], separators: str) -> NumberedRows:
     """The separator is the one under which the header has the task's columns, and most others."""
     csv.field_size_limit(limits.ROW_CHARACTERS)  # Its own is only 131,072.
     headers = {s: header for s in separators if (header := _header(path, s, columns))}

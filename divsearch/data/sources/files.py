@@ -16,7 +16,7 @@ from divsearch.core import limits
 from divsearch.core.console import muted
 from divsearch.core.errors import UsageError
 from divsearch.core.reading import LONGEST_NAME_LIKE
-from divsearch.data.sources.delimited import read_csv, read_tsv
+from divsearch.data.sources.delimited import CSV, TSV, read_delimited
 from divsearch.data.sources.json_values import read_json
 from divsearch.data.sources.tables import folded
 from divsearch.data.sources.typed_rows import (
@@ -85,9 +85,9 @@ class RowFile:
         labelled = partial(decoded, features=self.features, path=self.path, is_text=True)
         match (row_suffix(self.path.name) or "").removesuffix(".gz"):
             case ".csv":
-                return self._table(read_csv(self.path, columns), columns)
+                return self._table(read_delimited(self.path, columns, CSV), columns)
             case ".tsv":
-                rows = with_shared_images(partial(read_tsv, self.path, columns))
+                rows = with_shared_images(partial(read_delimited, self.path, columns, TSV))
                 return self._table(rows, columns)
             case ".xlsx":
                 return self._table(read_workbook(self.path, columns, self.sheet), columns)

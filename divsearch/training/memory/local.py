@@ -38,10 +38,6 @@ def local_usage(work: Workload, limit: int) -> Usage:
         budget //= 2
 
 
-def _is_plain_cpu(work: Workload) -> bool:
-    return work.device.type == "cpu" and work.footprint.value_bytes == FULL
-
-
 def _cut(work: Workload, budget: int, groups: int, reply_extra: int = 0) -> tuple[int, int]:
     """The copies of a prompt, and the replies, that `budget` tokens take of so many groups."""
     size = work.train.group_size
@@ -55,7 +51,8 @@ def _cut(work: Workload, budget: int, groups: int, reply_extra: int = 0) -> tupl
 def _recorded_bytes(work: Workload, memory: Memory) -> int:
     """On a CPU, the sampler keeps its products for the update if they fit."""
     train = work.train
-    can_record = _is_plain_cpu(work) and work.shares_prompt and not work.footprint.tower
+    is_plain_cpu = work.device.type == "cpu" and work.footprint.value_bytes == FULL
+    can_record = is_plain_cpu and work.shares_prompt and not work.footprint.tower
     tokens = train.batch_size * (work.prompt_tokens + train.group_size * work.reply_tokens)
     needed = tokens * FULL * work.footprint.products
     is_kept = can_record and not train.gradient_checkpointing

@@ -85,7 +85,7 @@ def final_statement(reply: str) -> Statement | None:
     for part in parts:
         if (boxed := last_box(part)) is not None:
             return Statement(boxed, "box")
-        if marked := last_tagged(part) or _after_last(HASHES, part):
+        if marked := last_tagged(part) or _after_hashes(part):
             return Statement(marked, "marked")
         if CONCLUSION.search(part) and (announced := _announced(part.strip())):
             return Statement(announced, "marked")
@@ -169,8 +169,8 @@ def _announced(text: str) -> str | None:
     return None if opens_working and not is_phrase else sentence.rstrip("!")
 
 
-def _after_last(mark: re.Pattern[str], text: str) -> str | None:
-    found = last_of(mark.finditer(text))
+def _after_hashes(text: str) -> str | None:
+    found = last_of(HASHES.finditer(text))
     return _sentence(text[found.end() :]) if found else None
 
 
