@@ -69,10 +69,7 @@ class Bridge:
         """For `datasets.Dataset.from_list`. `images`, if there are any, holds paths."""
         rows = []
         for problem, messages in self._prompts(split):
-            row: dict[str, Any] = {
-                "prompt": as_chat(messages),
-                "divsearch": [split, problem.id],
-            }
+            row: dict[str, Any] = {"prompt": as_chat(messages), "divsearch": [split, problem.id]}
             if self._data.has_images:
                 row["prompt"] = [{"role": m.role, "content": _typed(m)} for m in messages]
                 row["images"] = [part.path for part in images_in(messages)]

@@ -58,11 +58,8 @@ def new_plugin(name: str, *, kinds: Sequence[str] = ()) -> dict[str, Any]:
     wanted = [kind for kind in MODULES if kind in asked]
     module = f"divsearch_{short.replace('-', '_')}"
     entries = Registry().entries
-    if (
-        module == "divsearch_tasks"
-        or name == "divsearch"
-        or any((k, short) in entries for k in wanted)
-    ):
+    is_ours = name == "divsearch" or module == "divsearch_tasks"
+    if is_ours or any((kind, short) in entries for kind in wanted):
         raise UsageError(f"The name '{short}' is taken.", "Choose another.")
     if (folder := Path(name)).exists():
         raise UsageError(f"{folder} already exists.", "Choose another name, or move it away.")
@@ -76,10 +73,8 @@ def new_plugin(name: str, *, kinds: Sequence[str] = ()) -> dict[str, Any]:
         for kind in wanted
     ]
     files = {"pyproject.toml": "pyproject.toml", "README.md": "README.md"}
-    files |= {
-        "test_contracts.py": "tests/test_contracts.py",
-        "hooks.py": f"src/{module}/__init__.py",
-    }
+    files |= {"test_contracts.py": "tests/test_contracts.py"}
+    files |= {"hooks.py": f"src/{module}/__init__.py"}
     files |= {f"{part['module']}.py": f"src/{module}/{part['module']}.py" for part in parts}
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("divsearch.authoring"),
@@ -87,14 +82,8 @@ def new_plugin(name: str, *, kinds: Sequence[str] = ()) -> dict[str, Any]:
         keep_trailing_newline=True,
         trim_blocks=True,
     )
-    facts: dict[str, Any] = {
-        "package": name,
-        "name": short,
-        "module": module,
-        "stem": stem,
-        "parts": parts,
-    }
-    facts |= {"has": [part["module"] for part in parts], "interface": INTERFACE}
+    facts: dict[str, Any] = {"package": name, "name": short, "module": module, "stem": stem}
+    facts |= {"parts": parts, "has": [part["module"] for part in parts], "interface": INTERFACE}
     with building(folder) as temporary:
         for template, path in files.items():
             (temporary / path).parent.mkdir(parents=True, exist_ok=True)

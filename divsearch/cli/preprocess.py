@@ -40,8 +40,7 @@ def preprocess(
     reward: Annotated[
         list[str] | None,
         Option(
-            metavar="FILE.py:FUNCTION",
-            help="For qa: a function that scores an answer. Repeatable.",
+            metavar="FILE.py:FUNCTION", help="For qa: a function that scores an answer. Repeatable."
         ),
     ] = None,
     tools: Annotated[

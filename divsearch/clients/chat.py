@@ -17,14 +17,7 @@ from divsearch.core.console import warn
 from divsearch.core.endpoint_options import ChatOptions
 from divsearch.core.images import data_url, shown_image
 from divsearch.core.limits import REPLY_CHARACTERS
-from divsearch.core.messages import (
-    ImagePart,
-    Message,
-    TextPart,
-    as_chat,
-    as_messages,
-    images_in,
-)
+from divsearch.core.messages import ImagePart, Message, TextPart, as_chat, as_messages, images_in
 from divsearch.core.rollout import Rollout
 from divsearch.core.sampling import Sampling, stop_position
 from divsearch.core.seeds import SEED_RANGE

@@ -94,10 +94,8 @@ class Footprint:
     @staticmethod
     def of(model: Any, value_bytes: int) -> "Footprint":
         """The model may be on the meta device."""
-        config, vision = (
-            model.config.get_text_config(),
-            getattr(model.config, "vision_config", None),
-        )
+        config = model.config.get_text_config()
+        vision = getattr(model.config, "vision_config", None)
         named, head = dict(model.named_modules()), model.get_output_embeddings()
         linears = [module for module in named.values() if isinstance(module, nn.Linear)]
         blocks = [each for each in named.values() if isinstance(each, GradientCheckpointingLayer)]

@@ -66,10 +66,8 @@ class Evolution:
 
     def run(self) -> None:
         plan, answers = self._plan, self._plan.wording.answers
-        calls, size = (
-            range(math.ceil(self._budget / answers)),
-            plan.search.calls_in_a_round(answers),
-        )
+        calls = range(math.ceil(self._budget / answers))
+        size = plan.search.calls_in_a_round(answers)
         scoring: Round = []
         self._write_best()
         with self._engine, showing(self._progress):
@@ -97,10 +95,8 @@ class Evolution:
         return self.stopped != "budget"
 
     def _choose(self, number: int, attempt: int) -> _Call:
-        search, rng = (
-            self._plan.search,
-            derive_rng(self._plan.evolve.seed, "evolve", number, attempt),
-        )
+        search = self._plan.search
+        rng = derive_rng(self._plan.evolve.seed, "evolve", number, attempt)
         mutation = self._population.choose(number, rng)
         odds = {"edit": (1.0, 0.0), "rewrite": (0.0, 1.0)}
         edit, rewrite = odds.get(mutation.kind, (search.edit, search.rewrite))

@@ -25,14 +25,7 @@ from divsearch.programs.prompts import LANGUAGES, Wording
 from divsearch.programs.scoring import count_workers, leading_imports
 from divsearch.programs.source import Rules, read_source
 from divsearch.registry.neighbours import imported_neighbours
-from divsearch.registry.settings import (
-    Tree,
-    build_options,
-    check_keys,
-    flatten,
-    merge,
-    section,
-)
+from divsearch.registry.settings import Tree, build_options, check_keys, flatten, merge, section
 from divsearch.sandbox import mounts
 from divsearch.sandbox.workspace import Evaluator
 from divsearch.search.evolve import Evolve

@@ -31,6 +31,8 @@ MOST_METRICS, MOST_KEPT_CHARACTERS = 1000, 20_480
 NO_FUNCTION = "defines no function named evaluate"
 UNPROTECTED = "--set evaluator.sandbox=subprocess --trust-code"
 
+_Job = tuple[Program, Callable[[Program], Program], Future[Program]]
+
 
 class _Said(BaseModel):
     """By a process that a candidate has run in, so nothing is taken on trust."""
@@ -97,10 +99,7 @@ class Scorer:
         self._settings = Settings(
             isolation=options.sandbox, timeout=options.timeout, memory=options.memory
         )
-        self._jobs: SimpleQueue[
-            tuple[Program, Callable[[Program], Program], Future[Program]] | None
-        ]
-        self._jobs, self._cancelled = SimpleQueue(), threading.Event()
+        self._jobs, self._cancelled = SimpleQueue[_Job | None](), threading.Event()
         self._threads = [
             threading.Thread(target=self._work, daemon=True) for _ in range(count_workers(options))
         ]

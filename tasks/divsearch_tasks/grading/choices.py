@@ -6,12 +6,7 @@ from fractions import Fraction
 
 from divsearch import Reply
 from divsearch_tasks.grading.numbers import NUMBER, number_in
-from divsearch_tasks.grading.statements import (
-    HEDGE,
-    Statement,
-    final_statement,
-    last_of,
-)
+from divsearch_tasks.grading.statements import HEDGE, Statement, final_statement, last_of
 
 Options = Mapping[str, str]
 """Each letter's text, which is empty where only the image shows it."""

@@ -2,16 +2,8 @@
 
 from functools import lru_cache
 
-from divsearch_tasks.maze.grid import (
-    BONUS,
-    DIAMOND,
-    GOLD,
-    LAVA,
-    WALL,
-    Maze,
-    distances_from,
-    neighbours,
-)
+from divsearch_tasks.maze import grid
+from divsearch_tasks.maze.grid import BONUS, DIAMOND, GOLD, LAVA, WALL, Maze
 from divsearch_tasks.maze.reward import rewards
 
 # The search doubles with each scoring tile. Generated mazes have at most 16.
@@ -25,10 +17,12 @@ def best_score(maze: Maze, weights: tuple[float, ...]) -> float | None:
     if len(tiles) > MAX_SCORING_TILES:
         return None
     bits = {cell: 1 << index for index, cell in enumerate(tiles)}
-    to_exit = distances_from(maze.exit, maze.size, set(maze.cells[WALL]))
+    to_exit = grid.distances_from(maze.exit, maze.size, set(maze.cells[WALL]))
     if maze.start not in to_exit:
         return 0.0
-    onward = {cell: [c for _, c in neighbours(cell, maze.size) if c in to_exit] for cell in to_exit}
+    onward = {
+        cell: [c for _, c in grid.neighbours(cell, maze.size) if c in to_exit] for cell in to_exit
+    }
 
     frontier, seen = {(maze.start, 0)}, {(maze.start, 0)}
     for steps_left in reversed(range(maze.max_steps)):

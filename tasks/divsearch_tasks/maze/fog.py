@@ -46,11 +46,9 @@ class Fog(Environment):
     def demonstration(self, rng: np.random.Generator) -> str:
         self._plan = self._plan or demonstration_walk(self._maze, rng)
         moves = self._plan[len(self._moves) :][: self._sight]
-        return (
-            wording.terse_moves(self._maze, self._path[-1], moves)
-            if self._terse
-            else " ".join(moves)
-        )
+        if self._terse:
+            return wording.terse_moves(self._maze, self._path[-1], moves)
+        return " ".join(moves)
 
     def _look(self) -> str:
         maze, (row, column) = self._maze, self._path[-1]

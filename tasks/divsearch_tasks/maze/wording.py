@@ -3,19 +3,9 @@
 from collections.abc import Collection, Sequence
 from itertools import accumulate, pairwise
 
+from divsearch_tasks.maze import grid
 from divsearch_tasks.maze.generator import possible_cells
-from divsearch_tasks.maze.grid import (
-    BONUS,
-    DIAMOND,
-    GOLD,
-    LAVA,
-    START,
-    WALL,
-    Cell,
-    Maze,
-    all_cells,
-    neighbours,
-)
+from divsearch_tasks.maze.grid import BONUS, DIAMOND, GOLD, LAVA, START, WALL, Cell, Maze
 from divsearch_tasks.maze.reward import walk
 
 TERSE_TILES = {
@@ -71,15 +61,11 @@ def route_feedback(maze: Maze, moves: Sequence[str]) -> str:
     sentences = [f"It {ending} after {steps}. Rows and columns count from 0."]
     if wasted := [str(n) for n, (here, there) in enumerate(pairwise(path), 1) if here == there]:
         sentences.append(f"These moves hit a wall or the edge: {', '.join(wasted)}.")
-    for name, tile, is_wanted in (
-        ("gold", GOLD, True),
-        ("diamonds", DIAMOND, True),
-        ("lava", LAVA, False),
-    ):
+    for name, tile in (("gold", GOLD), ("diamonds", DIAMOND), ("lava", LAVA)):
+        is_wanted = tile != LAVA
         if cells := [str(cell) for cell in maze.cells[tile] if (cell in path) != is_wanted]:
-            sentences.append(
-                f"It {'missed' if is_wanted else 'crossed'} {name} at {', '.join(cells)}."
-            )
+            verb = "missed" if is_wanted else "crossed"
+            sentences.append(f"It {verb} {name} at {', '.join(cells)}.")
     return " ".join(sentences)
 
 
@@ -127,7 +113,7 @@ def terse_view(maze: Maze, new: Sequence[Cell], here: Cell) -> str:
 
 
 def terse_places(size: int) -> list[str]:
-    return [_at("at", cell) for cell in all_cells(size)]
+    return [_at("at", cell) for cell in grid.all_cells(size)]
 
 
 def terse_vocabulary(mazes: Sequence[Maze]) -> list[str]:
@@ -136,7 +122,7 @@ def terse_vocabulary(mazes: Sequence[Maze]) -> list[str]:
     moves = set()
     for size in {maze.size for maze in mazes}:
         tiles |= {(tile, cell) for tile, cells in possible_cells(size).items() for cell in cells}
-        moves |= {step for cell in all_cells(size) for step in neighbours(cell, size)}
+        moves |= {step for cell in grid.all_cells(size) for step in grid.neighbours(cell, size)}
     return [
         *(_at(TERSE_TILES[tile], cell) for tile, cell in sorted(tiles)),
         *(_at(move, reached) for move, reached in sorted(moves)),

@@ -96,11 +96,8 @@ class Numeric(Exact):
         statement = final_statement(reply)
         if statement is None or (value := number_in(statement)) is None:
             return None
-        return (
-            statement.text
-            if statement.kind != "unmarked" and _value(statement.text) == value
-            else str(value)
-        )
+        is_plain = statement.kind != "unmarked" and _value(statement.text) == value
+        return statement.text if is_plain else str(value)
 
     def canonical(self, answer: str) -> str:
         return str(_value(answer))

@@ -158,13 +158,12 @@ class QATask(EpisodeTask):
         prompt_hash = hashlib.sha256(json.dumps(data).encode())
         for image in images:
             prompt_hash.update(image.content or image.path.encode())
+        weights = [float(name == VERL_SCORE) for name in components]
         return Problem(
             id=text_in(row, self.id).strip() if self.id else problem_id,
             data=data,
             components=components,
-            weights=[float(name == VERL_SCORE) for name in components]
-            if self._sums(components)
-            else None,
+            weights=weights if self._sums(components) else None,
             gold=gold,
             visible=self.visible,
             family=text_in(row, self.family).strip()

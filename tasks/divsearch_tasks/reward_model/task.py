@@ -52,8 +52,7 @@ UPSTREAMS = {
         },
     ),
     "helpsteer2": Upstream(
-        hub_id="nvidia/HelpSteer2",
-        files={"train": ["train.jsonl*"], "test": ["validation.jsonl*"]},
+        hub_id="nvidia/HelpSteer2", files={"train": ["train.jsonl*"], "test": ["validation.jsonl*"]}
     ),
 }
 

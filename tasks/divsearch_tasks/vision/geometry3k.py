@@ -5,15 +5,7 @@ from dataclasses import replace
 
 from divsearch import ImagePart, LeftOut, Problem, Upstream, row_field
 from divsearch_tasks.vision.base import VisionTask
-from divsearch_tasks.vision.rows import (
-    Item,
-    Row,
-    images,
-    lettered,
-    right_letter,
-    text_of,
-    texts_of,
-)
+from divsearch_tasks.vision.rows import Item, Row, images, lettered, right_letter, text_of, texts_of
 
 
 class Geometry3kTask(VisionTask):

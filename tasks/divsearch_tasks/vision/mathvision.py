@@ -1,16 +1,9 @@
 """MATH-Vision (Wang et al., 2024)."""
 
 from divsearch import Upstream, row_field
+from divsearch_tasks.vision import rows
 from divsearch_tasks.vision.base import VisionTask
-from divsearch_tasks.vision.rows import (
-    Item,
-    Row,
-    images,
-    lettered,
-    right_letter,
-    text_of,
-    with_options,
-)
+from divsearch_tasks.vision.rows import Item, Row
 
 
 class MathVisionTask(VisionTask):
@@ -29,16 +22,19 @@ class MathVisionTask(VisionTask):
         )
 
     def item(self, row: Row) -> Item:
-        question, subject = row_field(row, "question", str), text_of(row, "subject", "category")
+        question, subject = (
+            row_field(row, "question", str),
+            rows.text_of(row, "subject", "category"),
+        )
         is_worded = "choices" in row  # VLMEvalKit's question holds its options.
-        options = lettered(row, "choices" if is_worded else "options")
+        options = rows.lettered(row, "choices" if is_worded else "options")
         return Item(
             question=question,
-            text=question if is_worded else with_options(question, options),
+            text=question if is_worded else rows.with_options(question, options),
             form="choice" if options else "maths",
             options=options,
-            answer=right_letter(row, options) if options else row_field(row, "answer", str),
-            images=images(row, "decoded_image"),
-            categories={"subject": subject, "level": text_of(row, "level")},
+            answer=rows.right_letter(row, options) if options else row_field(row, "answer", str),
+            images=rows.images(row, "decoded_image"),
+            categories={"subject": subject, "level": rows.text_of(row, "level")},
             columns={"choices": repr(list(options.values())), "category": subject},
         )

@@ -3,15 +3,7 @@
 from divsearch import FieldError, Upstream, row_field, row_literal
 from divsearch_tasks.vision.base import VisionTask
 from divsearch_tasks.vision.forms import Form
-from divsearch_tasks.vision.rows import (
-    Item,
-    Row,
-    images,
-    lettered,
-    text_of,
-    texts_of,
-    with_options,
-)
+from divsearch_tasks.vision.rows import Item, Row, images, lettered, text_of, texts_of, with_options
 
 FORMS: dict[str, Form] = {"integer": "integer", "float": "decimal", "list": "list"}
 

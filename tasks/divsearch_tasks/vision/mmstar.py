@@ -1,17 +1,9 @@
 """MMStar (Chen et al., 2024)."""
 
 from divsearch import Upstream, row_field
+from divsearch_tasks.vision import rows
 from divsearch_tasks.vision.base import VisionTask
-from divsearch_tasks.vision.rows import (
-    Item,
-    Row,
-    images,
-    inline_options,
-    option_columns,
-    right_letter,
-    text_of,
-    with_options,
-)
+from divsearch_tasks.vision.rows import Item, Row
 
 
 class MMStarTask(VisionTask):
@@ -28,16 +20,19 @@ class MMStarTask(VisionTask):
         )
 
     def item(self, row: Row) -> Item:
-        question, listed = row_field(row, "question", str), option_columns(row)
-        options = listed or inline_options(question)
-        category, narrower = text_of(row, "category"), text_of(row, "l2_category", "l2-category")
+        question, listed = row_field(row, "question", str), rows.option_columns(row)
+        options = listed or rows.inline_options(question)
+        category, narrower = (
+            rows.text_of(row, "category"),
+            rows.text_of(row, "l2_category", "l2-category"),
+        )
         return Item(
             question=question,
-            text=with_options(question, listed),
+            text=rows.with_options(question, listed),
             form="choice",
             options=options,
-            answer=right_letter(row, options),
-            images=images(row),
+            answer=rows.right_letter(row, options),
+            images=rows.images(row),
             categories={"category": category, "subcategory": narrower},
             columns={
                 **{letter: text for letter, text in options.items() if text},

@@ -5,19 +5,11 @@ import re
 from collections.abc import Mapping, Sequence
 
 from divsearch import FieldError, LeftOut, Problem, Upstream, row_field
+from divsearch_tasks.vision import rows
 from divsearch_tasks.vision.base import VisionTask
 from divsearch_tasks.vision.forms import read_form
 from divsearch_tasks.vision.options import options_in
-from divsearch_tasks.vision.rows import (
-    LETTERS,
-    Item,
-    Row,
-    images,
-    option_columns,
-    right_letter,
-    text_of,
-    with_options,
-)
+from divsearch_tasks.vision.rows import LETTERS, Item, Row
 
 KEY = re.compile(r"(?P<steps>[23])steps_(?:[123]|multi)")
 
@@ -40,25 +32,25 @@ class WeMathTask(VisionTask):
         question, key = row_field(row, "question", str), row_field(row, "key", str).strip()
         if not (found := KEY.fullmatch(key)):
             raise FieldError("key", f"is {key!r:.40}, and not like 2steps_1 or 3steps_multi")
-        options = option_columns(row) or options_in(row_field(row, "option", str))
+        options = rows.option_columns(row) or options_in(row_field(row, "option", str))
         if not options:
             raise FieldError("option", "has no lettered options, such as `A. 1; B. 2`")
-        if (answer := right_letter(row, dict.fromkeys(LETTERS, ""))) not in options:
+        if (answer := rows.right_letter(row, dict.fromkeys(LETTERS, ""))) not in options:
             return LeftOut("the answer is the letter of no option")
-        family, concept = row_field(row, "id", str), text_of(row, "knowledge concept")
+        family, concept = row_field(row, "id", str), rows.text_of(row, "knowledge concept")
         return Item(
             question=question,
-            text=with_options(question, options),
+            text=rows.with_options(question, options),
             form="choice",
             options=options,
             answer=answer,
-            images=images(row),
+            images=rows.images(row),
             categories={"step": key, "concept": concept},
             family=f"{found['steps']}/{family}",
             columns={
                 # With a judge, VLMEvalKit takes the gold from its own row of this index. One that
                 # it lacks stops it, where a row's number would score another problem.
-                "index": text_of(row, "index") or f"{family}/{key}",
+                "index": rows.text_of(row, "index") or f"{family}/{key}",
                 **options,
                 "ID": family,
                 "key": key,
