@@ -1,4 +1,4 @@
-"""What lies around divsearch: its cache folder, cores, optional packages and the Hugging Face hub."""
+"""What lies around divsearch: its cache folder, cores, optional packages and the hub."""
 
 import os
 from collections.abc import Iterator

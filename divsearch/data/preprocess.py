@@ -136,9 +136,8 @@ def _preprocess_member(
     task: str, source: Path | None, folder: Path, own: Mapping[str, Any], *, overwrite: bool
 ) -> dict[str, Any]:
     if overwrite or own or not (folder / MANIFEST).exists():
-        return preprocess(
-            task, source=source, out=folder, options={"task": own}, overwrite=overwrite
-        )
+        options = {"task": own}
+        return preprocess(task, source=source, out=folder, options=options, overwrite=overwrite)
     say(f"{folder} is already prepared, and is kept. --overwrite would make it again.")
     manifest = read_record(folder / MANIFEST, Manifest)
     return {"path": str(folder), **manifest.model_dump(mode="json")}

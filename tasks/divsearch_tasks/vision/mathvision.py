@@ -22,10 +22,8 @@ class MathVisionTask(VisionTask):
         )
 
     def item(self, row: Row) -> Item:
-        question, subject = (
-            row_field(row, "question", str),
-            rows.text_of(row, "subject", "category"),
-        )
+        question = row_field(row, "question", str)
+        subject = rows.text_of(row, "subject", "category")
         is_worded = "choices" in row  # VLMEvalKit's question holds its options.
         options = rows.lettered(row, "choices" if is_worded else "options")
         return Item(

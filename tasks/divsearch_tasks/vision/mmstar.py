@@ -22,10 +22,8 @@ class MMStarTask(VisionTask):
     def item(self, row: Row) -> Item:
         question, listed = row_field(row, "question", str), rows.option_columns(row)
         options = listed or rows.inline_options(question)
-        category, narrower = (
-            rows.text_of(row, "category"),
-            rows.text_of(row, "l2_category", "l2-category"),
-        )
+        category = rows.text_of(row, "category")
+        narrower = rows.text_of(row, "l2_category", "l2-category")
         return Item(
             question=question,
             text=rows.with_options(question, listed),
