@@ -2,7 +2,8 @@
 
 import json
 
-from divsearch_tasks.code import HumanEvalTask, LiveCodeBenchTask
+from divsearch_tasks.code.humaneval import HumanEvalTask
+from divsearch_tasks.code.livecodebench import LiveCodeBenchTask
 
 KINDS = ("stdin", "function", "assertion")
 ADDS = "def add(a, b):\n    return a + b"

@@ -3,7 +3,8 @@
 import pytest
 
 from divsearch import FieldError, Prompting
-from divsearch_tasks.code import HumanEvalTask, MbppTask
+from divsearch_tasks.code.humaneval import HumanEvalTask
+from divsearch_tasks.code.mbpp import MbppTask
 from tests.support.programs import ADDS, humaneval_row
 
 

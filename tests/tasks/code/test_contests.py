@@ -9,8 +9,9 @@ import pytest
 from divsearch import Prompting
 from divsearch.data.folder import DataFolder
 from divsearch.registry.registry import Registry
-from divsearch_tasks.code import DeepCoderTask, LiveCodeBenchTask
 from divsearch_tasks.code.comparing import same_output
+from divsearch_tasks.code.deepcoder import DeepCoderTask
+from divsearch_tasks.code.livecodebench import LiveCodeBenchTask
 from tests.support.fixtures import json_lines, write_json_lines
 from tests.support.prepared import problems_in
 from tests.support.programs import ADDS, PRINTS_SUM, adding, contest_row

@@ -3,8 +3,8 @@ from decimal import Decimal
 
 import pytest
 
-from divsearch_tasks.code import LiveCodeBenchTask
 from divsearch_tasks.code.comparing import same_output, same_value
+from divsearch_tasks.code.livecodebench import LiveCodeBenchTask
 from divsearch_tasks.code.tolerance import Tolerance, tolerance_in
 from tests.support.programs import contest_row
 
