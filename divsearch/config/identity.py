@@ -4,7 +4,7 @@ They are those that differ from the defaults, so a new option changes no run's i
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic import BaseModel
@@ -29,6 +29,7 @@ SEEDS = {"seed", "warmup.seed"}
 INCIDENTAL = (
     "by_sweep",
     "cluster",
+    "data_files.",
     "data.held_out_by_id",
     "data.name",
     "data.path",
@@ -84,20 +85,19 @@ def experiment_hash(run: RunConfig) -> str:
     return content_hash({k: v for k, v in identity(run).items() if k not in SEEDS})[:16]
 
 
-def differences(stored: RunConfig, asked: RunConfig) -> dict[str, tuple[Any, Any]]:
+def differences(
+    stored: RunConfig, asked: RunConfig, registry: Registry | None = None
+) -> dict[str, tuple[Any, Any]]:
     """(stored, asked) for each setting or input that differs.
 
-    A setting that a run lacks stood at its default. A file that was not there when the run began
-    may be what its reward has written since.
+    A setting that a run lacks stood at its default. The `registry` has the user's files.
     """
     old, new = (_defaults(run) | _leaves(run.model_dump()) for run in (stored, asked))
-    passed = "model" if stored.model_pins and asked.model_pins else "model_pins"
-    return {
-        key: pair
-        for key, pair in changes(old, new).items()
-        if key.partition(".")[0] not in (passed, "reads")
-        or (key.startswith("reads.") and key in old)
-    }
+    passed = ["model" if stored.model_pins and asked.model_pins else "model_pins"]
+    passed += ["reads"] * (stored.reads is None)
+    found = {k: pair for k, pair in changes(old, new).items() if k.partition(".")[0] not in passed}
+    data = registry.changed_data(stored.data_files) if registry else ()
+    return found | {f"reads.{name}": ("as it was", "as it is") for name in data}
 
 
 def in_words(key: str, old: Any, new: Any, run: RunConfig) -> str:
@@ -135,9 +135,10 @@ def evaluation_hash(config: Config, problems_hash: str) -> str:
     return content_hash([_leaves(to_jsonable_python(tree)), *inputs])[:8]
 
 
-def input_pins(files: Iterable[PluginFile], plugins: Tree) -> dict[str, str]:
-    """Of what the user's files import and read, and of the models that these plugins name."""
-    return {name: own for file in files for name, own in file.reads().items()} | named_models(
+def input_pins(files: Sequence[PluginFile], plugins: Tree) -> dict[str, str]:
+    """Of the modules that the user's files import, and of the models that these plugins name."""
+    own = {file.path.name for file in files}
+    return {name: pin for name, pin in code_pins(files).items() if name not in own} | named_models(
         plugins
     )
 

@@ -65,7 +65,7 @@ class Recipe:
         return layer_settings(shared, self.of_method(method))
 
     def of_method(self, method: str | None) -> Tree:
-        return section(section(self.fields, "methods"), method or "")
+        return section(section(self.fields, "methods"), method or "", "methods")
 
     def evaluation(self) -> Tree:
         """Its `eval` section, which holds that command's flags beside some sections."""

@@ -18,6 +18,7 @@ from divsearch.core.task import Task
 from divsearch.registry.plugin_files import PluginFile, gather_plugin_files
 from divsearch.registry.registry import Registry
 from divsearch.registry.settings import Tree, build_options, check_keys, section
+from divsearch.store.run_folder import RunFolder
 
 LOCAL = "local"
 SCHEMAS: dict[str, type[Options]] = {
@@ -60,11 +61,19 @@ class Arguments:
     files: Sequence[PluginFile] | None = None
     """The user's files as a sweep read them, which its jobs do not look for again."""
 
-    def registry(self, *data: Path, run: Path | None = None) -> Registry:
+    def registry(self, *data: Path, run: RunFolder | None = None) -> Registry:
         """With the files of `--plugin`, and those that these folders were made with."""
         if self.files is not None:
             return Registry(self.files)
-        return Registry(gather_plugin_files(self.plugins, data, run, trust_code=self.trust_code))
+        own = {source.data.path for source in run.config().sources} if run else set()
+        files = gather_plugin_files(
+            self.plugins,
+            data,
+            run.path if run else None,
+            is_runs_data=any(str(folder.resolve()) in own for folder in data),
+            trust_code=self.trust_code,
+        )
+        return Registry(files)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -81,6 +81,7 @@ def prepare(
             if has_images:
                 lacking = move_images(chain(*splits.values()), images.store, temporary)
                 manifest = manifest.model_copy(update={"lacking_pictures": lacking})
+            registry.data_pins()  # So that later commands know a reward's logs for outputs.
             copy_plugin_files(registry.files, temporary, folder)
             (temporary / MANIFEST).write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
     return manifest

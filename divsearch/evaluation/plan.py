@@ -29,6 +29,7 @@ from divsearch.evaluation.generation import Generation, plan_generation
 from divsearch.evaluation.inputs import read_completions, read_ids
 from divsearch.evaluation.subjects import Subject
 from divsearch.evaluation.verifiers import Verifier
+from divsearch.registry.registry import DataPins
 from divsearch.runner.collect import Question, check_draws
 from divsearch.runner.scoring import check_rubric
 from divsearch.search.adaptive_votes import AdaptiveMajority
@@ -80,6 +81,8 @@ class EvalPlan(SearchPlan):
     max_tokens_from: str
     """Whose the limit on a reply is: `default`, `run` for a run's or a recipe's, or `set`."""
     diagnostics: Sequence[str]
+    data_files: DataPins
+    """As they were before any scoring."""
     choice: Mapping[str, Any] | None = None
     """What was tried on validation, if these settings were chosen there."""
 
@@ -114,6 +117,7 @@ def plan_evaluation(
     return EvalPlan(
         **vars(plan_search(config, subject, problems, stored, data)),
         data=data,
+        data_files=config.registry.data_pins(),
         max_tokens_from=limit_from if config.sampling.max_tokens else "default",
         diagnostics=named_diagnostics(config.eval.metrics),
     )

@@ -78,6 +78,7 @@ def run_evaluation(
         **references(plan.task, problems, plan.metrics, has_solved=not main.why_no_solved),
         "path": str(folder),
         **describe_plan(plan),
+        "data_files": plan.registry.data_pins(plan.data_files),
         "versions": versions(),
     }
     unsolved = [pool.problem.id for pool in main.pools if not pool.solved_GM.any()]

@@ -54,7 +54,7 @@ class Subject:
 
     def registry(self, arguments: Arguments, data: DataFolder | None) -> Registry:
         folders = [data.path] if data else []
-        return arguments.registry(*folders, run=self.run.path if self.run else None)
+        return arguments.registry(*folders, run=self.run)
 
     def own_data(self) -> list[DataFolder]:
         """What the run trained on, or else the only data that is prepared."""

@@ -132,7 +132,7 @@ def _open(
         if made := len(folder.programs()):
             say(f"Going on from the {made - 1:,} candidates in {folder.path}.")
             scorer.inputs.pins = folder.record().reads or {}
-            scorer.inputs.add((), ())
+            scorer.inputs.add((), (), ())
             folder.write_record(plan.record.model_copy(update={"reads": scorer.inputs.pins}))
             return
     else:

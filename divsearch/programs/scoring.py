@@ -45,6 +45,7 @@ class _Said(BaseModel):
     output: str = ""
     opened: list[str] = []
     listed: list[str] = []
+    written: list[str] = []
 
 
 class _Unscorable(Exception):
@@ -164,7 +165,7 @@ class Scorer:
             child = replace(child, status="scored", score=self._cascade(talk, found))
         except _Unscorable as reason:
             child = replace(child, status="error", reason=" ".join(str(reason).split()))
-        self.inputs.add(found.opened, found.listed)
+        self.inputs.add(found.opened, found.listed, found.written)
         if found.trace:
             found.artifacts["traceback"] = found.trace
         return replace(
@@ -204,7 +205,7 @@ class Scorer:
         found.metrics |= said.metrics
         found.artifacts |= said.artifacts
         found.output, found.trace = said.output, said.trace
-        found.opened, found.listed = said.opened, said.listed
+        found.opened, found.listed, found.written = said.opened, said.listed, said.written
         if said.error is not None:
             raise _Unscorable(
                 f"{'the evaluator cannot be loaded: ' * (not function)}{said.error:.300}"

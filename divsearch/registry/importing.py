@@ -1,4 +1,4 @@
-"""Running the user's files from the bytes that were read, as the modules of one private package.
+"""Running the user's files from the bytes that were read, as a private package for each folder.
 
 So the code that was pinned is the code that runs, an edit takes effect in a process that has run
 the file before, and a neighbour such as `utils.py` hides nothing from any library.
@@ -10,7 +10,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import decode_source
 from pathlib import PurePosixPath
 from types import ModuleType
@@ -18,14 +18,23 @@ from typing import Any
 
 from divsearch.core.errors import UsageError, describe
 from divsearch.core.seeds import content_hash
+from divsearch.registry.data_files import DataFiles
+from divsearch.registry.neighbours import named_files
 from divsearch.registry.plugin_files import PluginFile, code_pins
+from divsearch.registry.watching import watch
+
+PREFIX = "divsearch_plugin_"
 
 
 class _UserPackage(MetaPathFinder, Loader):
     def __init__(self, files: Sequence[PluginFile]) -> None:
-        self.name = f"divsearch_plugin_{content_hash(code_pins(files))[:16]}"
+        self.name = f"{PREFIX}{content_hash([code_pins(files), str(files[0].home)])[:16]}"
         self._code = {
-            self.module_of(name): (file.path.resolve().parent / name, source)
+            self.module_of(name): (
+                file.home / name,
+                file.path if name == file.path.name else file.home / name,
+                source,
+            )
             for file in files
             for name, source in file.modules.items()
         }
@@ -44,8 +53,8 @@ class _UserPackage(MetaPathFinder, Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         if module.__name__ in self._code:
-            path, source = self._code[module.__name__]
-            module.__file__ = str(path)
+            place, path, source = self._code[module.__name__]
+            module.__file__ = str(place)
             linecache.checkcache(module.__file__)  # Options read their docstrings from the source.
             if self._neighbours:
                 vars(module)["__builtins__"] = vars(builtins) | {"__import__": self._import}
@@ -57,25 +66,29 @@ class _UserPackage(MetaPathFinder, Loader):
         if level or (top := name.partition(".")[0]) not in self._neighbours:
             return __import__(name, globals, locals, fromlist, level)
         module = __import__(f"{self.name}.{name}", globals, locals, fromlist)
+        # `pickle` looks a class up under the plain name, which is free unless a library has it.
+        held = getattr(sys.modules.get(name), "__name__", None)
+        if held.startswith(PREFIX) if held else not PathFinder.find_spec(top):
+            sys.modules[name] = sys.modules[f"{self.name}.{name}"]
         return module if fromlist else import_module(f"{self.name}.{top}")
 
 
-def load_plugin_files(files: Sequence[PluginFile]) -> Mapping[str, ModuleType]:
-    """Each file's module, by the file's name. Every call runs them afresh."""
-    if not files:
-        return {}
-    package = _UserPackage(files)
-    for name in [name for name in sys.modules if name.partition(".")[0] == package.name]:
-        del sys.modules[name]
-    others = [f for f in sys.meta_path if getattr(f, "name", None) != package.name]
-    sys.meta_path[:] = [package, *others]
-    modules = {}
-    for file in files:
-        try:
-            modules[file.path.name] = import_module(package.module_of(file.path.name))
-        except Exception as error:
-            raise UsageError(
-                f"The plugin file {file.path} failed to load ({describe(error)}).",
-                f"Run `python {file.path}` to see where.",
-            ) from error
-    return modules
+def load_plugin_files(files: Sequence[PluginFile]) -> Mapping[str, tuple[ModuleType, DataFiles]]:
+    """Each file's module and its data, by the file's name. Every call runs them afresh."""
+    loaded = {}
+    for home in dict.fromkeys(file.home for file in files):
+        package = _UserPackage(together := [file for file in files if file.home == home])
+        for name in [name for name in sys.modules if name.partition(".")[0] == package.name]:
+            del sys.modules[name]
+        others = [f for f in sys.meta_path if getattr(f, "name", None) != package.name]
+        sys.meta_path[:] = [package, *others]
+        for file in together:
+            data = DataFiles(home, named_files(home, file.modules), watch(package.name, str(home)))
+            try:
+                loaded[file.path.name] = import_module(package.module_of(file.path.name)), data
+            except Exception as error:
+                raise UsageError(
+                    f"The plugin file {file.path} failed to load ({describe(error)}).",
+                    f"Run `python {file.path}` to see where.",
+                ) from error
+    return loaded

@@ -2,18 +2,14 @@
 
 import ast
 import os
-import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from divsearch.core import limits
 
 NEVER_BESIDE = {*sys.stdlib_module_names, "divsearch", "divsearch_tasks"}
-WRITES_ITSELF = ("write_text", "write_bytes", "touch", "unlink")
-WRITES_ITS_ARGUMENT = re.compile(r"to_[a-z]+|save\w*|connect|\w*FileHandler|basicConfig")
-WRITING_MODE = re.compile(r"[rbt]*[wax+][bt+]*")
 LONGEST_PATH = 255
 
 
@@ -47,51 +43,22 @@ def _imports(tree: ast.AST, package: tuple[str, ...]) -> Iterator[tuple[str, ...
                 yield from (parts[:end] for end in range(1, len(parts) + 1))
 
 
-def named_files(folder: Path, sources: Iterable[bytes]) -> dict[str, Path]:
-    """The files that this code spells out and does not write, in its folder or the working one.
+def named_files(folder: Path, modules: Mapping[str, bytes]) -> set[Path]:
+    """The files whose names these modules spell out, beside one of them or in the working folder.
 
     A name may be spelled in two parts, as in `HERE / "lists" / "words.txt"`.
     """
-    trees = list(map(_parsed, sources))
-    written = {text for tree in trees for text in _written(tree)}
-    texts = {text for tree in trees for text in _texts(tree) if 0 < len(text) <= LONGEST_PATH}
-    found = {}
-    for root in (Path.cwd(), folder):
+    nodes = (node for source in modules.values() for node in ast.walk(_parsed(source)))
+    constants = (node.value for node in nodes if isinstance(node, ast.Constant))
+    texts = {text for text in constants if isinstance(text, str) and 0 < len(text) <= LONGEST_PATH}
+    names = [name for name in map(Path, texts) if name.suffix not in ("", ".py")]
+    found = set()
+    for root in {Path.cwd(), *((folder / module).parent for module in modules)}:
         # `os.path` takes any text, where `Path` raises for some.
-        parents = [text for text in texts if os.path.isdir(root / text)]  # noqa: PTH112
-        for name in (Path(p, text) for p in ("", *parents) for text in sorted(texts - written)):
-            is_data = name.suffix not in ("", ".py") and not name.name.startswith(".")
-            if is_data and os.path.isfile(root / name) and os.access(root / name, os.R_OK):  # noqa: PTH113
-                found[os.path.normpath(name)] = root / name
+        for parent in filter(os.path.isdir, {root, *(root / text for text in texts)}):
+            files = (parent / name for name in names if not name.name.startswith("."))
+            found |= {Path(os.path.normpath(file)) for file in filter(os.path.isfile, files)}
     return found
-
-
-def _written(tree: ast.AST) -> Iterator[str]:
-    """The strings that reach a call which writes, as the name of a log does."""
-    assigned: dict[str, list[ast.AST]] = {}
-    waiting: list[ast.AST] = []
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
-            for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
-                assigned.setdefault(_last_name(target), []).append(node.value)
-        elif isinstance(node, ast.Call):
-            name, arguments = _last_name(node.func), [*node.args, *node.keywords]
-            opens = name == "open" and any(map(WRITING_MODE.fullmatch, _texts(*arguments)))
-            waiting += [node.func] * (opens or name in WRITES_ITSELF)
-            waiting += arguments * bool(opens or WRITES_ITS_ARGUMENT.fullmatch(name))
-    while waiting:
-        yield from _texts(node := waiting.pop())
-        for name in map(_last_name, ast.walk(node)):
-            waiting += assigned.pop(name, ()) if name else ()
-
-
-def _last_name(node: ast.AST) -> str:
-    return getattr(node, "id", None) or getattr(node, "attr", "")
-
-
-def _texts(*trees: ast.AST) -> Iterator[str]:
-    constants = (n for tree in trees for n in ast.walk(tree) if isinstance(n, ast.Constant))
-    return (node.value for node in constants if isinstance(node.value, str))
 
 
 def _parsed(source: bytes) -> ast.AST:

@@ -1,10 +1,10 @@
 """The user's own Python files: reading them, keeping copies, and choosing the ones that may run."""
 
+import glob
 import hashlib
 import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,11 +14,12 @@ from divsearch.core import limits
 from divsearch.core.console import say
 from divsearch.core.environment import cache_folder
 from divsearch.core.errors import UsageError, describe
-from divsearch.core.pins import file_fingerprint
 from divsearch.core.seeds import content_hash
-from divsearch.registry.neighbours import imported_neighbours, named_files
+from divsearch.registry.neighbours import imported_neighbours
 
 COPIES, ORIGINS = "plugins", "origins.json"
+MODULES = ".modules"
+"""In place of `.py`, it names the folder that has the copies of a file's neighbours."""
 KEPT_AT, NAMED_AS = "kept at", "named as"
 
 
@@ -39,6 +40,8 @@ class PluginFile:
     """The modules beside it that it imports, by their paths from its folder."""
     origin: Path | None
     """Where the user named it, if that is known. For a stored copy it is not `path`."""
+    home: Path
+    """The folder that it takes for its own, and finds its data in."""
 
     @staticmethod
     def read(path: Path) -> "PluginFile":
@@ -48,7 +51,14 @@ class PluginFile:
             if len(source) > limits.LIST_BYTES:
                 raise limits.too_large(path, limits.LIST_BYTES, "bytes", "Name a Python file.")
             path = path.parent.resolve() / path.name
-            return PluginFile(path, source, imported_neighbours(path.resolve(), source), path)
+            real, origin = path.resolve(), None
+            if path.parent.name == COPIES and (path.parent / ORIGINS).exists():
+                real, origin = path.with_suffix(MODULES) / path.name, _origin(path)
+            home = next(
+                (p.parent for p in origin or () if p.parent.is_dir()), path.resolve().parent
+            )
+            named = origin[-1] if origin else path
+            return PluginFile(path, source, imported_neighbours(real, source), named, home)
         except OSError as error:
             raise UsageError(
                 f"The plugin file {error.filename or path} cannot be read ({error.strerror}).",
@@ -63,12 +73,6 @@ class PluginFile:
     def digest(self) -> str:
         return hashlib.sha256(self.source).hexdigest()
 
-    def reads(self) -> dict[str, str]:
-        """Fingerprints of its neighbours, and of the data files that any of this code names."""
-        data = named_files(self.path.resolve().parent, self.modules.values())
-        code = {name: hashlib.sha256(own).hexdigest() for name, own in self.neighbours.items()}
-        return code | {name: file_fingerprint(path) for name, path in data.items()}
-
     @property
     def whole_digest(self) -> str:
         """With its neighbours, which run as it does."""
@@ -76,8 +80,14 @@ class PluginFile:
 
 
 def code_pins(files: Iterable[PluginFile]) -> dict[str, str]:
-    modules = (pair for file in files for pair in file.modules.items())
-    return {name: hashlib.sha256(source).hexdigest() for name, source in modules}
+    """Of each file, and of each module that it imports."""
+    return {
+        name if name == file.path.name else f"{name} of {file.path.name}": hashlib.sha256(
+            own
+        ).hexdigest()
+        for file in files
+        for name, own in file.modules.items()
+    }
 
 
 def gather_plugin_files(
@@ -85,35 +95,43 @@ def gather_plugin_files(
     data: Sequence[Path] = (),
     run: Path | None = None,
     *,
+    is_runs_data: bool = False,
     trust_code: bool = False,
 ) -> list[PluginFile]:
     """The files of `--plugin`, and then those that data folders and a run were made with.
 
-    Of files with one name, a passed one is used, or else the data's. But where the data has only a
-    copy, which may be older, the run's version of that same file is used.
+    Of files with one name, a passed one is used, or else the data's. But a run's own version is
+    used on the data that it trained on, and wherever the data has only an older copy of it.
     """
     named = [PluginFile.read(Path(path).expanduser()) for path in passed]
     for file in named:
         _follow(file, file.path)
-    of_run = {copy.path.name: copy for copy in _copies(run)} if run else {}
-    stored: list[tuple[PluginFile, Path | None]] = []
+    of_run, copies = {copy.path.name: copy for copy in _copies(run)} if run else {}, []
     for copy in (copy for folder in data for copy in _copies(folder)):
-        later, place = of_run.pop(copy.path.name, None), _place(copy)
-        is_same_file = later and (later.origin == copy.origin or not (later.origin and copy.origin))
-        stored.append(
-            (later, _place(later)) if later and is_same_file and not place else (copy, place)
-        )
+        own = of_run.pop(copy.path.name, None)
+        copies.append(own if own and _replaces(own, copy, is_runs_data) else copy)
     files, paths = list(named), {file.path.name: file.path for file in named}
-    for copy, place in [*stored, *((copy, _place(copy)) for copy in of_run.values())]:
-        if place and paths.get(copy.path.name) == place:
+    for copy in (*copies, *of_run.values()):
+        if (place := _place(copy)) and paths.get(copy.path.name) == place:
             _trust(copy, KEPT_AT, place)
         if copy.path.name not in paths and all(copy.source != file.source for file in named):
             files.append(_as_it_is_now(copy, place, trust_code))
-    _check_names(files)
     unique: dict[str, PluginFile] = {}
     for file in files:
-        unique.setdefault(file.path.name, file)
+        if (first := unique.setdefault(file.path.name, file)).modules != file.modules:
+            raise UsageError(  # Options name a file without its folder.
+                f"Two plugin files are named {file.path.name}, in {first.home} and {file.home}, "
+                "and they differ.",
+                "Rename one of them, and prepare again any data that was made with it.",
+            )
     return list(unique.values())
+
+
+def _replaces(of_run: PluginFile, of_data: PluginFile, is_runs_data: bool) -> bool:
+    if of_run.origin == of_data.origin and (of_run.origin or of_run.source == of_data.source):
+        return not _place(of_data)
+    # Data that knows its file's place was prepared after a run that does not.
+    return is_runs_data and bool(of_run.origin or not of_data.origin)
 
 
 def copy_plugin_files(files: Sequence[PluginFile], temporary: Path, folder: Path) -> None:
@@ -121,7 +139,8 @@ def copy_plugin_files(files: Sequence[PluginFile], temporary: Path, folder: Path
     origins = {}
     for file in files:
         name = file.path.with_suffix(".py").name
-        for relative, source in {name: file.source, **file.neighbours}.items():
+        beside = {f"{file.path.stem}{MODULES}/{n}": own for n, own in file.neighbours.items()}
+        for relative, source in {name: file.source, **beside}.items():
             (target := temporary / COPIES / relative).parent.mkdir(parents=True, exist_ok=True)
             target.write_bytes(source)
         origins[name] = file.origin and {
@@ -132,38 +151,41 @@ def copy_plugin_files(files: Sequence[PluginFile], temporary: Path, folder: Path
         (temporary / COPIES / ORIGINS).write_text(json.dumps(origins, indent=2), encoding="utf-8")
 
 
-def _origins(folder: Path) -> Mapping[str, Origin | None]:
-    if not (path := folder / COPIES / ORIGINS).exists():
-        return {}
+def _origin(copy: Path) -> list[Path] | None:
+    """Where its file is if that moved with the copy's folder, and where it was."""
     try:
-        return TypeAdapter(dict[str, Origin | None]).validate_json(path.read_bytes())
+        stored = (copy.parent / ORIGINS).read_bytes()
+        origin = TypeAdapter(dict[str, Origin | None]).validate_json(stored).get(copy.name)
+    except FileNotFoundError:
+        return None
     except ValidationError as error:
         raise UsageError(
-            f"{path} cannot be read ({describe(error)}).", "Restore it, or make its folder again."
+            f"{copy.parent / ORIGINS} cannot be read ({describe(error)}).",
+            "Restore it, or make its folder again.",
         ) from error
+    return (
+        [Path(os.path.normpath(copy.parents[1] / origin.from_folder)), origin.path]
+        if origin
+        else None
+    )
 
 
 def _copies(folder: Path) -> list[PluginFile]:
-    """A module that is there only because another imports it is no plugin file itself."""
-    origins, found = _origins(folder), sorted((folder / COPIES).glob("*.py"))
-    copies = {path.name: PluginFile.read(path) for path in found}
-    imported = {name for copy in copies.values() for name in copy.neighbours} - origins.keys()
-    return [
-        replace(copy, origin=origin.path if (origin := origins.get(name)) else None)
-        for name, copy in copies.items()
-        if not (origins and name in imported)
-    ]
+    found = map(PluginFile.read, sorted((folder / COPIES).glob("*.py")))
+    return [copy if copy.origin != copy.path else replace(copy, origin=None) for copy in found]
 
 
 def _place(copy: PluginFile) -> Path | None:
-    """Where the user's own file is: with the folder if they moved together, or where it was."""
-    folder = copy.path.parents[1]
-    if origin := _origins(folder).get(copy.path.name):
-        for place in (Path(os.path.normpath(folder / origin.from_folder)), origin.path):
-            with suppress(OSError, ValueError):
-                if place.name == copy.path.name and place.is_file():
-                    return place
-    return None
+    """Where the user's own file is. With no record of that, it is the only one of its name in the
+    working folder or the project's, or else just below them."""
+    name, places = copy.path.name, _origin(copy.path)
+    for depth in () if places else ("", "[!.]*/"):
+        roots = {Path.cwd(), *copy.path.parents[3:4]}
+        found = {path for root in roots for path in root.glob(depth + glob.escape(name))}
+        if found := {path for path in found if path != copy.path}:
+            places = list(found) * (len(found) == 1)
+            break
+    return next((p for p in places or () if p.name == name and os.path.isfile(p)), None)  # noqa: PTH113
 
 
 def _as_it_is_now(copy: PluginFile, place: Path | None, trust_code: bool) -> PluginFile:
@@ -187,24 +209,11 @@ def _as_it_is_now(copy: PluginFile, place: Path | None, trust_code: bool) -> Plu
         raise UsageError(
             f"{file.path} or a module that it imports differs from the copy, {copy.path}, and you "
             "have not run it before.",
-            "Read the one that you want, then pass it to --plugin, or --trust-code for the first.",
+            f"Pass --plugin {file.path} once to use it from now on, or pass the copy.",
         )
-    if not place and copy.origin:
-        say(f"{copy.origin} is not there, so its copy runs: {copy.path}.")
+    if not place:
+        say(f"{copy.origin or copy.path.name} is not found, so its copy runs: {copy.path}.")
     return file
-
-
-def _check_names(files: Sequence[PluginFile]) -> None:
-    """Options name a file without its folder, and copies lie side by side."""
-    first: dict[str, PluginFile] = {}
-    for file in files:
-        for name, source in file.modules.items():
-            if (other := first.setdefault(name, file)).modules[name] != source:
-                raise UsageError(
-                    f"Two plugin files are named {name}, in {other.path.parent} and "
-                    f"{file.path.parent}, and they differ.",
-                    "Rename one of them, and prepare again any data that was made with it.",
-                )
 
 
 def _mark(file: PluginFile, *context: object) -> Path:

@@ -19,6 +19,8 @@ from divsearch.registry.importing import load_plugin_files
 from divsearch.registry.plugin_files import PluginFile
 from divsearch.registry.settings import build_options
 
+DataPins = dict[str, dict[str, str]]
+"""For each of the user's files, the fingerprints of its data."""
 PluginT = TypeVar("PluginT", bound=Plugin)
 
 
@@ -63,7 +65,9 @@ class Registry:
                     self.set_aside.append(
                         SetAside(plugin.name, package, version, clash, plugin.kind)
                     )
-        self._modules = load_plugin_files(files)
+        loaded = load_plugin_files(files)
+        self._modules = {name: module for name, (module, _) in loaded.items()}
+        self._data = {name: data for name, (_, data) in loaded.items()}
         for file in files:
             module = self._modules[file.path.name]
             if _holds_only_functions(module):
@@ -121,6 +125,14 @@ class Registry:
             elif FileFunction in (field.annotation, *get_args(field.annotation)) and key in options:
                 options[key] = self._function(options[key], f"{prefix}.{key}")
         return build_options(plugin, options, prefix)
+
+    def data_pins(self, known: DataPins | None = None) -> DataPins:
+        """Of what the files name, and what they have been seen to read until now."""
+        return {name: data.pins((known or {}).get(name)) for name, data in self._data.items()}
+
+    def changed_data(self, stored: DataPins | None) -> list[str]:
+        own = ((data, (stored or {}).get(name)) for name, data in self._data.items())
+        return [name for data, pins in own if pins is not None for name in data.changed(pins)]
 
     def files_of(self, plugin: Plugin) -> list[PluginFile]:
         """Those that hold the plugin's class, or a function that one of its options names."""

@@ -129,8 +129,9 @@ def given(**values: Any) -> Tree:
     return {key: value for key, value in values.items() if value is not None}
 
 
-def section(tree: Mapping[str, Any], name: str) -> Tree:
-    values = tree.get(name) or {}
+def section(tree: Mapping[str, Any], name: str, above: str = "") -> Tree:
+    """`above` is the dotted key of `tree`, for a message."""
+    values, name = tree.get(name) or {}, _dotted(above, name)
     if not isinstance(values, Mapping):
         raise UsageError(
             f"'{name}' is a section of options, and was given the value {values!r}.",

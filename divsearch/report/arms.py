@@ -13,7 +13,7 @@ from divsearch.core.seeds import content_hash
 from divsearch.evaluation.scales import Scales
 from divsearch.report.conditions import as_setting, differences
 from divsearch.report.evaluations import Evaluation
-from divsearch.report.labels import model_names, run_labels
+from divsearch.report.labels import data_apart, model_names, run_labels
 from divsearch.search.intervals import TAIL, Interval, Scale, pooled_interval
 from divsearch.store.model_pins import as_one_word, model_pins
 
@@ -120,7 +120,8 @@ def references(arms: Sequence[Arm]) -> list[int]:
             return 0
         pins = model_pins(run.starter) or run.config().model_pins
         own = (i for i in untrained if arms[i].first.result["fingerprint"] == as_one_word(pins))
-        return next((i for i in own if not differences(arms[i].first, evaluation)), 0)
+        alike = [i for i in own if not differences(arms[i].first, evaluation)]
+        return max(alike, key=lambda i: _wording(arms[i].first) == _wording(evaluation), default=0)
 
     return [of(arm.first) for arm in arms]
 
@@ -142,6 +143,10 @@ def arms_of(evaluations: Sequence[Evaluation]) -> list[Arm]:
     return [Arm(label, by_seed) for label, by_seed in zip(labels, members, strict=True)]
 
 
+def _wording(evaluation: Evaluation) -> list[str | None]:
+    return [evaluation.result["task"].get(key) for key in ("system_prompt", "answer_tag")]
+
+
 def _identity(evaluation: Evaluation, everything: Sequence[Evaluation]) -> str:
     result = evaluation.result
     # One file's name says nothing of what it held.
@@ -151,6 +156,8 @@ def _identity(evaluation: Evaluation, everything: Sequence[Evaluation]) -> str:
     model: list[object] = [
         evaluation.experiment if result["run"] else result["fingerprint"] or result["model"]
     ]
+    if evaluation.config:
+        model.append(data_apart(evaluation.config, [e.config for e in everything if e.config]))
     if evaluation.tag or (evaluation.superseded and evaluation.is_of_its_run):
         model.append(evaluation.tag or str(result["run"]["steps"]))
     elif evaluation.superseded or not result["run"]:
@@ -159,7 +166,7 @@ def _identity(evaluation: Evaluation, everything: Sequence[Evaluation]) -> str:
     search = {spec["name"]: spec for spec in result["search"].values() if len(spec) > 1}
     how = [result[key] for key in ("answers", "prompting", "samples")]
     how += [evaluation.sampling, evaluation.varied]
-    how += [result["task"].get(key) for key in ("system_prompt", "answer_tag")]
+    how += _wording(evaluation)
     how += [engine.get("base_url"), engine.get("adapter"), _settings_apart(evaluation, everything)]
     return content_hash([model, search, *how])
 

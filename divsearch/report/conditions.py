@@ -5,6 +5,8 @@ from contextlib import suppress
 from typing import Any
 
 from divsearch.core.errors import UsageError
+from divsearch.registry.data_files import OUTPUT
+from divsearch.registry.registry import DataPins
 from divsearch.registry.settings import flatten
 from divsearch.report.evaluations import Evaluation
 from divsearch.runner.fitting import default_max_tokens
@@ -37,6 +39,10 @@ def differences(one: Evaluation, other: Evaluation) -> dict[str, tuple[Any, Any]
     return found
 
 
+def data_read(data_files: DataPins) -> dict[str, str]:
+    return {name: pin for own in data_files.values() for name, pin in own.items() if pin != OUTPUT}
+
+
 def as_setting(key: str, value: Any) -> str:
     return f"{key}={value if isinstance(value, str) else json.dumps(value)}"
 
@@ -50,7 +56,8 @@ def _conditions(evaluation: Evaluation) -> dict[str, Any]:
     found = {f"task.{key}": value for key, value in task.items()}
     if result["scoring_code"] is not None:
         found["task.code"] = " ".join(result["scoring_code"])
-    found |= {f"reads.{name}": own[:8] for name, own in (result["reads"] or {}).items()}
+    reads = (result["reads"] or {}) | data_read(result["data_files"] or {})
+    found |= {f"reads.{name}": own[:8] for name, own in reads.items()}
     if embedder := result["embedder"]:
         found["embedder"] = {key: embedder.get(key) for key in ("name", "model")}
     if result["sampling"]:

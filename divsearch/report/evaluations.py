@@ -25,7 +25,7 @@ from divsearch.store.folders import check_finished
 from divsearch.store.formats import read_record
 from divsearch.store.model_pins import model_fingerprint
 from divsearch.store.rows import Row, read_json_lines
-from divsearch.store.run_folder import RunFolder
+from divsearch.store.run_folder import RunConfig, RunFolder
 from divsearch.store.snapshots import FOLDER, Snapshots, weights_folder
 from divsearch.store.upgrade import upgraded_problems, upgraded_result
 
@@ -152,11 +152,13 @@ class Evaluation:
         return folder if folder and (is_snapshot or not weights_folder(folder)) else None
 
     @cached_property
+    def config(self) -> RunConfig | None:
+        return self.run.config() if self.run and self.is_of_its_run else None
+
+    @cached_property
     def experiment(self) -> str:
         """Equal for runs that differ only in their seeds, whichever release evaluated them."""
-        if self.run and self.is_of_its_run:
-            return experiment_hash(self.run.config())
-        return self.result["run"]["experiment"]
+        return experiment_hash(self.config) if self.config else self.result["run"]["experiment"]
 
     @property
     def varied(self) -> dict[str, list[Any]]:

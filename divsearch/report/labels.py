@@ -1,5 +1,6 @@
 """Naming runs by what tells them apart, such as `vpo, alpha=0.3`."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import count, zip_longest
@@ -12,9 +13,10 @@ from divsearch.core.estimator import Estimator
 from divsearch.core.seeds import content_hash
 from divsearch.registry.registry import Registry
 from divsearch.registry.settings import flatten
-from divsearch.report.conditions import as_setting
+from divsearch.report.conditions import as_setting, data_read
 from divsearch.store.run_folder import RunConfig
 
+STEP = re.compile(r"/(?:snapshots|checkpoints)/[a-z]+-0*(\d+)$")
 HASHED = ("plugins.", "reads.")
 FOLLOW_THE_METHOD = ("answers", "method.", "embedder.", "sampling.max_tokens")
 FOLLOW_THE_METHOD_TOO = ("train.group_size", "train.loss_average", "train.entropy_floor")
@@ -28,7 +30,8 @@ def differing_settings(runs: Sequence[RunConfig]) -> list[dict[str, Any]]:
     """
     models = model_names([run.model for run in runs], [run.model_pins for run in runs])
     settings = [
-        {**_own_settings(run), "model": name} for run, name in zip(runs, models, strict=True)
+        {**_own_settings(run), **data_apart(run, runs), "model": name}
+        for run, name in zip(runs, models, strict=True)
     ]
     found = []
     for run, own in zip(runs, settings, strict=True):
@@ -52,6 +55,13 @@ def differing_settings(runs: Sequence[RunConfig]) -> list[dict[str, Any]]:
     return found
 
 
+def data_apart(run: RunConfig, runs: Sequence[RunConfig]) -> dict[str, str]:
+    """The files that its reward read, where another run's read something else under that name."""
+    others = [data_read(other.data_files) for other in runs]
+    own = data_read(run.data_files).items()
+    return {f"reads.{n}": pin[:8] for n, pin in own if any(o.get(n, pin) != pin for o in others)}
+
+
 def model_names(places: Sequence[str], pins: Sequence[object] = ()) -> list[str]:
     """The shortest end of each path that tells it from the others.
 
@@ -59,7 +69,10 @@ def model_names(places: Sequence[str], pins: Sequence[object] = ()) -> list[str]
     """
     known = [content_hash(own or place) for place, own in zip_longest(places, pins)]
     first = dict(reversed(list(zip(known, places, strict=True))))
-    paths = {key: Path(place.removesuffix("/model")).parts for key, place in first.items()}
+    paths = {
+        key: Path(STEP.sub(r"@\1", place.removesuffix("/model"))).parts
+        for key, place in first.items()
+    }
 
     def name(key: str) -> str:
         own, others = paths[key], [parts for other, parts in paths.items() if other != key]

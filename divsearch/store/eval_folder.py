@@ -87,6 +87,7 @@ class StoredResult(ResultHead):
     reads: dict[str, str] | None = None
     blend: float = 1.0
     choice: dict[str, Any] | None = None
+    data_files: dict[str, dict[str, str]] | None = None
     embedder: dict[str, Any] | None = None
     max_tokens_from: str | None = None
 

@@ -78,8 +78,10 @@ class RunConfig(Record):
     plugins: dict[str, str]
     """The SHA-256 of each `--plugin` file."""
     reads: dict[str, str] | None = None
-    """Fingerprints of what those files import and read, and of the models that score or embed.
-    None if they are not known."""
+    """Fingerprints of the modules that those import, and of the models that score or embed. None
+    if they are not known."""
+    data_files: dict[str, dict[str, str]] = Field(default_factory=dict)
+    """For each of those files, fingerprints of the data that it names or was seen to read."""
     validated_after: int = 0
     """The step after which validation had its present settings."""
     had_a_model: bool = False

@@ -139,13 +139,15 @@ def _hide_keys(fields: Tree) -> None:
 
 
 def _first_place(run: Path, data: Path) -> Path | None:
-    """Where a run was made, if it has since left its data's place, as it does with its project."""
+    """Where a run was made, if it has since been moved or copied together with its data."""
     run = run.resolve()
-    if data.is_absolute() and not data.exists():
-        for depth, project in enumerate(run.parents[:3]):
-            for above in data.parents[:3]:
-                if (project / data.relative_to(above)).is_dir():
-                    return above.joinpath(*run.parts[-depth - 1 :])
+    for depth, project in enumerate(run.parents[:3] if data.is_absolute() else ()):
+        for above in data.parents[:3]:
+            first = above.joinpath(*run.parts[-depth - 1 :])
+            if (project / data.relative_to(above)).is_dir() and (
+                first.is_dir() or not data.exists()
+            ):
+                return first
     return None
 
 

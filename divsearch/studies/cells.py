@@ -15,6 +15,7 @@ from divsearch.evaluation import evaluate
 from divsearch.evaluation.choosing import chosen_plan
 from divsearch.evaluation.plan import EvalPlan, plan_evaluation
 from divsearch.evaluation.subjects import Subject, every_step
+from divsearch.registry.registry import Registry
 from divsearch.registry.settings import given, section
 from divsearch.store.atomic import claimed
 from divsearch.store.eval_folder import RESULT
@@ -39,6 +40,8 @@ class Cell:
     data: Path
     folder: Path
     """The evaluation's. Its name is a hash of all that the figures follow from, but the weights."""
+    registry: Registry | None
+    """The sweep's own, which a job does not get."""
     anew: bool = False
 
     @property
@@ -46,7 +49,7 @@ class Cell:
         return bool(self.run and self.run.exists() and not self.run.config().by_sweep)
 
     def is_done(self) -> bool:
-        return not (self.run and not self.run.model.is_dir()) and not self._missing()
+        return not (self.run and not self.run.model.is_dir()) and not self._missing(self.registry)
 
     def carry_out(self) -> None:
         spec = self.evaluating
@@ -62,7 +65,7 @@ class Cell:
         ):
             raise _changed_meanwhile(f"another model in {self.config.model}")
         config, data = spec.typed(), DataFolder.open(self.data)
-        subjects = self._subjects() if self.anew else self._missing()
+        subjects = self._subjects() if self.anew else self._missing(config.registry)
 
         def plan(subject: Subject) -> EvalPlan:
             if not config.eval.choose:
@@ -97,11 +100,13 @@ class Cell:
             found[self.folder.with_name(f"{self.folder.name}-step-0")] = start
         return found
 
-    def _missing(self) -> dict[Path, Subject]:
-        """Those that have no figures, or have them for other weights."""
+    def _missing(self, registry: Registry | None) -> dict[Path, Subject]:
+        """Those that have no figures, or have them for other weights or a reward's other data."""
 
         def is_current(folder: Path, model: str | None) -> bool:
             result = json.loads((folder / RESULT).read_bytes())
+            if registry and registry.changed_data(result["data_files"]):
+                return False
             if self.run and result["choice"]:
                 model = model and str(Snapshots(self.run).folders().get(result["run"]["steps"]))
             return model == STARTER or result["fingerprint"] == model_fingerprint(model)

@@ -67,7 +67,7 @@ def plan_cells(
                     )
                 own = evaluating.config(training, record, varied, is_trained=True)
                 shared = evaluating.config(training, record, varied, is_trained=False)
-                cell = partial(Cell, title=title, config=record, data=data.path)
+                cell = partial(Cell, registry=registry, title=title, config=record, data=data.path)
                 folder = run.evals / f"sweep-{evaluating.hash(own)}"
                 runs[run.path] = cell(run=run, evaluating=own.spec, folder=folder)
                 model = content_hash(
@@ -174,7 +174,11 @@ def _plan_run(arguments: Arguments, root: Path) -> tuple[RunConfig, RunFolder]:
     usual = root / "runs" / default_folder(plan.record).path.name
     stem = usual.name.rpartition("-")[0]
     akin = sorted(run.path for run in RunFolder.all(root) if run.path.name.startswith(f"{stem}-"))
-    same = (path for path in akin if not differences(RunFolder(path).config(), plan.record))
+    same = (
+        path
+        for path in akin
+        if not differences(RunFolder(path).config(), plan.record, plan.registry)
+    )
     run = RunFolder(next(same, None) or unused_folder(usual))
     if run.exists() and not run.model.is_dir():
         plan = make_plan(arguments, run.config(), run)
@@ -250,11 +254,14 @@ def _named(untrained: Sequence[tuple[Cell, Tree]]) -> list[Cell]:
     cells = []
     for name, (cell, varied) in zip(names, untrained, strict=True):
         settings = [as_setting(*pair) for pair in varied.items()]
-        label = ", ".join([name, *(each for each in settings if each.startswith("warmup."))])
+        label = ", ".join(
+            [name, *(each for each in settings if each.startswith(("warmup.", *WORDING)))]
+        )
         others = (
             each
             for each in settings
-            if each.startswith(("task.", "sampling.", "judge.", "engine.", "embedder."))
+            if each not in label
+            and each.startswith(("task.", "sampling.", "judge.", "engine.", "embedder."))
         )
         title = " ".join(["untrained", label, *(others if untrained[1:] else ())])
         cells.append(replace(cell, title=title, label=label))

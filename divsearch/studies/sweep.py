@@ -119,7 +119,7 @@ def sweep(
         )
         for cell in missing:
             if cell.anew and cell.run and cell.is_by_hand:
-                say(f"{cell.run.path} was trained by hand, so it is only evaluated again.")
+                say(f"{cell.run.path} may be your own work, so it is only evaluated again.")
         failures = _carry_out(missing, slots, folder)
         summary = _summary(folder, cells, failures)
         # Each seed may have a starter of its own, and the table needs only one.
@@ -139,7 +139,7 @@ def sweep(
         causes = "".join(f"\n  {title}: {cause}" for title, cause in failures.items())
         raise DivsearchError(
             f"{len(failures)} of {len(cells)} jobs failed. The tables leave out:{causes}\n",
-            "Run the same command again to go on with those.",
+            "Fix the cause, and run the same command again to go on with those.",
         )
     return summary
 
@@ -169,7 +169,7 @@ def _carry_out(cells: Sequence[Cell], slots: Sequence[Slot], folder: Path) -> di
     jobs = [
         Job(
             cell.title,
-            partial(Cell.carry_out, cell),
+            partial(Cell.carry_out, replace(cell, registry=None)),
             folder / ".jobs" / f"{content_hash(str(cell.folder.resolve()))[:16]}.lock",
             cell.run,
             cell.config.train["steps"] if cell.run else 1,

@@ -128,6 +128,7 @@ def take_steps(plan: Plan, backend: Backend, run: RunFolder) -> Generator[Metric
         if unsaved and backend.updates_begun == updates:
             _save_on_stopping(plan, backend, run, unsaved)
         raise
+    _pin_data(plan, run)
     with building(run.model, durable=True) as temporary:
         backend.export(temporary)
 
@@ -196,10 +197,19 @@ def _with_history(record: RunConfig, run: RunFolder, step: int) -> RunConfig:
         if kept := Snapshots(run).keep_best():
             say(f"Validation has changed, so the best step until now stays, as {run.path}@{kept}.")
     had_a_model = stored.had_a_model or run.model.exists()
-    return record.model_copy(update={"validated_after": after, "had_a_model": had_a_model})
+    history = {"validated_after": after, "had_a_model": had_a_model}
+    return record.model_copy(update=history | {"data_files": record.data_files | stored.data_files})
+
+
+def _pin_data(plan: Plan, run: RunFolder) -> None:
+    """What the user's code reads shows only as it runs."""
+    config = run.config()
+    if (pins := plan.registry.data_pins(config.data_files)) != config.data_files:
+        run.write_config(config.model_copy(update={"data_files": pins}))
 
 
 def _save(plan: Plan, backend: Backend, run: RunFolder, state: CheckpointState) -> None:
+    _pin_data(plan, run)
     for log in (run.metrics, run.rollouts.path):
         if log.exists():
             flush(log)

@@ -112,7 +112,7 @@ def make_plan(
     folders = list(map(DataFolder.open, arguments.data))
     folders = folders or (DataFolder.of_run(stored) if stored else [DataFolder.pick(None)])
     data = folders[0] = folders[0].as_used_by(stored)
-    registry = arguments.registry(*(f.path for f in folders), run=run.path if run else None)
+    registry = arguments.registry(*(f.path for f in folders), run=run)
     if name is None:
         has_episodes = any(folder.task(registry, {}).has_episodes for folder in folders)
         name = DEFAULT_FOR_EPISODES if has_episodes else DEFAULT_METHOD
@@ -223,6 +223,7 @@ def make_plan(
         verl=passed_settings(config) if cluster else None,
         eval=evaluation,
         plugins={file.path.name: file.digest for file in registry.files},
+        data_files=registry.data_pins(),
         old_defaults=stored.old_defaults if stored else [],
         versions=versions(*(["verl", "ray", "vllm"] if cluster else [])),
     )

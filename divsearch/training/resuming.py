@@ -34,7 +34,7 @@ def plan_resumption(arguments: Arguments, out: Path | None) -> tuple[RunFolder, 
         plan = make_plan(arguments, stored, run)
         if not (arguments.model or arguments.recipe.model or _needs_its_start(run, stored)):
             _keep_weights_pin(plan.record, stored)
-        changed = differences(stored, plan.record)
+        changed = differences(stored, plan.record, plan.registry)
         is_whole = (
             out is None and (arguments.method or arguments.model) and changed.keys() <= {LENGTH}
         )
@@ -73,7 +73,7 @@ def _changed(
     run: RunFolder, stored: RunConfig, changed: Mapping[str, tuple[Any, Any]]
 ) -> UsageError:
     shown = [in_words(key, *pair, stored) for key, pair in changed.items() if key != LENGTH]
-    has_code = any(key.startswith("plugins.") or key.endswith(".py") for key in changed)
+    has_code = any(key.startswith("plugins.") or ".py of " in key for key in changed)
     copies = f" The code that it began with is in {run.path / COPIES}." * has_code
     return UsageError(
         f"{run.path} cannot be resumed: it began with {'; '.join(shown[:MOST_DIFFERENCES_SHOWN])}.",

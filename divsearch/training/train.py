@@ -16,6 +16,7 @@ from divsearch.core.seeds import content_hash
 from divsearch.evaluation.overlap import keep_trained_on
 from divsearch.registry.settings import as_tree, given
 from divsearch.store.atomic import claimed
+from divsearch.store.eval_folder import unused_folder
 from divsearch.store.folders import check_destination
 from divsearch.store.formats import holds_record
 from divsearch.store.model_folder import STARTER
@@ -139,7 +140,10 @@ def _new_run(
     plan = make_plan(arguments)
     if resume:
         say("There is no run to resume, so this one starts from its first step.")
-    return RunFolder(Path(out)) if out else default_folder(plan.record), plan
+    run = RunFolder(Path(out)) if out else default_folder(plan.record)
+    if not out and run.exists() and plan.registry.changed_data(run.config().data_files):
+        run = RunFolder(unused_folder(run.path))  # No name can say what a reward will read.
+    return run, plan
 
 
 def _announce(plan: Plan, run: RunFolder, arguments: Arguments) -> None:

@@ -50,6 +50,17 @@ def test_a_file_that_joins_a_pattern_counts(evolve, project):
         evolve(2)
 
 
+def test_a_new_folder_of_cases_and_an_optional_file_count(evolve, project):
+    reading = 'len(list(HERE.glob("cases/*/in"))) + (HERE / "bonus.txt").exists()'
+    project(evaluator=EVALUATOR.format(reading))
+    Path("project/cases/1").mkdir(parents=True)
+    evolve(1)
+    project(**{"bonus.txt": ""})
+    Path("project/cases/2").mkdir()
+    with pytest.raises(UsageError, match=r"bonus\.txt, the evaluator's cases/\*/"):
+        evolve(2)
+
+
 def test_data_that_changes_during_a_search_stops_it(evolve, project, server):
     project(evaluator=EVALUATOR.format(READINGS["by name"]), **{"case-1.txt": "10"})
     server.script = for_samples(lambda call: project(**{"case-1.txt": "50"}) or nudging(call))

@@ -170,3 +170,13 @@ def test_its_adapters_are_not_laid_over_other_weights(second_release):
         divsearch.evaluate("runs/lora@1", k=1, plugins=["r.py"])
     with pytest.raises(divsearch.UsageError, match="began with other weights"):
         divsearch.train(resume=True, out="runs/lora", steps=3, plugins=["r.py"])
+
+
+def test_its_data_does_not_run_an_old_copy_of_an_edited_reward(second_release):
+    def score(**flags):
+        return divsearch.evaluate("runs/lora", k=1, **flags)["metrics"]["best@1"]["value"]
+
+    Path("r.py").write_text('def score(answer, row):\n    return {"letters": 5}\n')
+    with pytest.raises(divsearch.UsageError, match=r"Pass --plugin \S+r\.py once"):
+        score()
+    assert score(plugins=["r.py"]) == score() == 5

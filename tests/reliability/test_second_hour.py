@@ -17,7 +17,7 @@ from divsearch.core import pins
 from divsearch.store.run_folder import RunFolder
 from divsearch.store.snapshots import Snapshots
 from tests.support.fixtures import json_lines, slow, write_json_lines
-from tests.support.project import INPUTS, make_project, sweep, train, write
+from tests.support.project import INPUTS, LETTERS, make_project, sweep, train, write
 from tests.support.runs import weights
 
 
@@ -96,6 +96,89 @@ def test_an_edit_to_a_reward_or_what_it_uses_takes_effect_and_stops_a_resume(nam
         divsearch.train(resume=True, out="run", steps=2)
     write(name, 0)
     assert divsearch.train(resume=True, out="run", steps=2)["metrics"]["step"] == 2
+
+
+HEAD = "import os, pickle, sqlite3, sys\nfrom pathlib import Path\nHERE = Path(__file__).parent\n"
+READERS = {
+    "a pattern": ("lists/b.txt", '"".join(f.read_text() for f in HERE.glob("lists/*.txt"))'),
+    "a name that is built": ("lists/a.txt", 'open(f"{HERE}/lists/{chr(97)}.txt").read()'),
+    "a file that may be there": ("more.txt", '"a" + "b" * (HERE / "more.txt").exists()'),
+    "a module elsewhere": ("lists/far_away.py", "far_away.LIKED"),
+}
+
+
+def use_reward(liked, before="", during=""):
+    body = f"def score(answer, row):\n    {during}\n    return sum(c in {liked} for c in answer)\n"
+    Path("r.py").write_text(f"{HEAD}{before}\n{body}")
+    write("data")
+
+
+@pytest.mark.parametrize("how", READERS)
+def test_a_sweep_sees_whatever_a_reward_reads(how, in_this_process, monkeypatch):
+    Path("lists").mkdir()
+    Path("lists/a.txt").write_text(LETTERS)
+    Path("lists/far_away.py").write_text(f"LIKED = {LETTERS!r}")
+    name, liked = READERS[how]
+    monkeypatch.syspath_prepend("lists")
+    use_reward(liked, "import far_away" * name.endswith(".py"))
+    first = sweep()["runs"][0]["path"]
+    assert sweep()["runs"][0]["path"] == first and len(in_this_process) == 2
+    Path(name).write_text("LIKED = 'abc'")
+    assert sweep()["runs"][0]["path"] != first and len(in_this_process) == 4
+    with pytest.raises(UsageError, match=r"another version of (lists/|more)"):
+        divsearch.train(resume=True, out=first, steps=2)
+
+
+@pytest.mark.parametrize(
+    "writing",
+    [
+        '(lambda name: open(name, "a").write(answer))("reward.log")',
+        'Path("a.tmp").write_text(answer); os.replace("a.tmp", "cache.json"); open("cache.json")',
+        'sqlite3.connect("c.db").executescript(f"create table t{os.urandom(8).hex()} (a)")',
+    ],
+    ids=["log", "cache", "database"],
+)
+def test_what_a_reward_writes_is_no_input(writing, in_this_process):
+    use_reward(repr(LETTERS), during=writing)
+    first = sweep(seeds=[0, 1])
+    assert sweep(seeds=[0, 1])["runs"] == first["runs"] and len(in_this_process) == 3
+    assert first["comparison"]["runs"][1]["seeds"] == 2
+    divsearch.train(resume=True, out=first["runs"][0]["path"], steps=2)
+
+
+def test_a_run_is_scored_by_the_reward_that_it_trained_with():
+    Path("v2").mkdir()
+    Path("v2/r.py").write_text('score = lambda answer, row: {"liked": 7, "digits": 7}')
+    train("run", plugins=["v2/r.py"], options={"train.no_signal_steps": 0})
+    assert divsearch.evaluate("run", k=1)["metrics"]["best@1"]["value"] > 1
+    assert divsearch.train(resume=True, out="run", steps=2)["metrics"]["reward"] > 1
+
+
+def test_a_runs_copy_of_its_code_finds_the_data_where_it_was():
+    train("run")
+    write("r.py", 1)
+    write("helper.py", 1)
+    divsearch.train(resume=True, out="run", steps=2, plugins=["run/plugins/r.py"])
+    write("r.py", 0)
+    write("helper.py", 0)
+    assert weights("run") == weights(train("whole", steps=2)["path"])
+
+
+def test_each_folder_has_its_own_neighbours_whose_classes_unpickle(monkeypatch):
+    for value, name in enumerate("ab", 1):
+        Path(name).mkdir()
+        Path(name, "own_utils.py").write_text(f"class Model:\n    value = {value}")
+        source = "import pickle, own_utils\nM = pickle.loads(b'cown_utils\\nModel\\n.')\n"
+        Path(name, f"{name}.py").write_text(source + "score = lambda answer, row: M.value")
+        divsearch.preprocess(
+            "qa",
+            source="q.csv",
+            split="train",
+            reward=f"{name}/{name}.py:score",
+            out=f"data/{name}",
+        )
+    line = train("run", data=["data/a", "data/b"], options={"train.shares": (1, 1)})["metrics"]
+    assert (line["task/a/reward"], line["task/b/reward"]) == (1, 2)
 
 
 def test_a_run_that_has_travelled_alone_uses_its_copies(tmp_path):

@@ -97,6 +97,11 @@ def test_each_varied_model_has_a_baseline_under_a_name_of_its_own():
     assert [row["against"] for row in found["comparison"]["runs"][2:]] == ["a/final", "b/final"]
 
 
+def test_each_varied_system_prompt_has_its_own_baseline():
+    rows = sweep(vary={"task.system_prompt": ["A", "B"]})["comparison"]["runs"]
+    assert [row["against"] for row in rows[2:]] == [f"tiny, task.system_prompt={p}" for p in "AB"]
+
+
 def test_varied_reward_weights_train_apart_and_are_scored_alike():
     found = sweep(vary={"task.weights": [[1, 1], [1, 3]]})
     runs = [RunFolder(Path(row["path"])).config() for row in found["runs"]]

@@ -124,13 +124,13 @@ def _serve(job: Mapping[str, Any], code: CodeType, output: int) -> None:
 
 
 def _watch_reading() -> dict[str, set[str]]:
-    """The paths that this process opens or hands to another, and the folders that it lists."""
-    seen: dict[str, set[str]] = {"opened": set(), "listed": set()}
+    """The paths that this process reads or hands to another, lists, and writes."""
+    seen: dict[str, set[str]] = {"opened": set(), "listed": set(), "written": set()}
     installed = tuple(str(Path(prefix, "lib")) for prefix in (sys.prefix, sys.base_prefix))
 
     def hear(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and not arguments[2] & os.O_ACCMODE:
-            kind, paths = "opened", arguments[:1]
+        if event == "open":
+            kind, paths = "written" if arguments[2] & os.O_ACCMODE else "opened", arguments[:1]
         elif event == "subprocess.Popen":
             kind, paths = "opened", arguments[1]
         elif event in ("os.listdir", "os.scandir"):

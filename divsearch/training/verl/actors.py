@@ -17,6 +17,7 @@ from divsearch.clients.judge import VARIABLE as VERDICTS
 from divsearch.core import secrets
 from divsearch.core.arrays import Floats
 from divsearch.core.embedder import Embedder
+from divsearch.core.environment import usable_cores
 from divsearch.core.errors import DivsearchError
 from divsearch.core.problem import Problem
 from divsearch.core.task import Rewards, Task
@@ -81,7 +82,7 @@ class _Remote:
         names = [*_key_variables(spec), VERDICTS]
         keys = {name: os.environ[name] for name in names if name in os.environ}
         keys |= secrets.held()
-        threads = str(plan.engine.threads or len(os.sched_getaffinity(0)))
+        threads = str(plan.engine.threads or len(usable_cores()))
         actor = ray.remote(
             num_cpus=0,
             num_gpus=gpus,
