@@ -20,6 +20,7 @@ nav:
       - agents.md
       - troubleshooting.md
       - evaluation.md
+      - tuning.md
       - comparing.md
       - engines.md
       - scaling.md

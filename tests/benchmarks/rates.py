@@ -1,4 +1,4 @@
-"""The evidence for the default learning rate: short GRPO runs on the slogans, at several rates.
+"""Short GRPO runs on the slogans, at fixed learning rates, and with a RATE of 0 by `train.step_kl`.
 
 python -m tests.benchmarks.rates MODEL RATE... [--lora RANK] [--seed N]
 
@@ -35,7 +35,7 @@ def main():
                 model=arguments.model,
                 steps=STEPS,
                 seed=arguments.seed,
-                options=OPTIONS | {"train.lr": rate, "train.lora_rank": arguments.lora},
+                options=OPTIONS | {"train.lr": rate or None, "train.lora_rank": arguments.lora},
                 out="run",
                 overwrite=True,
             )["metrics"]
