@@ -27,7 +27,7 @@ ON_THE_STARTER = {
     "eval": BRIEF_WARMUP | SHORT,
 }
 STUDIED = ["grpo", "vpo", "mupo"]
-STARTER_GUIDES = ["quickstart", "troubleshooting", "evaluation", "comparing", "bridges"]
+STARTER_GUIDES = ["quickstart", "troubleshooting", "evaluation", "comparing", "bridges", "tuning"]
 OTHER_GUIDES = ["own-data", "training", "engines", "scaling", "vision", "code", "judges"]
 
 

@@ -92,6 +92,7 @@ def test_varied_values_with_no_choice_stay_on_validation(train):
     assert "plots/frontier.svg" in divsearch.write_report(*paths, plots="plots")["plots"]
 
 
+@pytest.mark.slow
 def test_a_sweep_tunes_every_row_and_pools_seeds_that_chose_apart(
     letters, tiny_llama, in_this_process
 ):

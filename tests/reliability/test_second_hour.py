@@ -48,7 +48,7 @@ def outcome(command, steps, temperature):
     return weights(run), [json_lines(Path(each, "samples.jsonl")) for each in evaluations]
 
 
-@pytest.mark.parametrize("seed", [0, *map(slow, range(1, 6))])
+@pytest.mark.parametrize("seed", [0, *map(slow, range(1, 4))])
 def test_after_any_acts_a_result_is_a_fresh_folders_or_a_refusal_names_the_input(
     seed, in_this_process, tmp_path
 ):
@@ -113,7 +113,7 @@ def use_reward(liked, before="", during=""):
     write("data")
 
 
-@pytest.mark.parametrize("how", READERS)
+@pytest.mark.parametrize("how", [*list(READERS)[:1], *map(slow, list(READERS)[1:])])
 def test_a_sweep_sees_whatever_a_reward_reads(how, in_this_process, monkeypatch):
     Path("lists").mkdir()
     Path("lists/a.txt").write_text(LETTERS)

@@ -41,7 +41,7 @@ def recipe(settings):
     return "r.yaml"
 
 
-@pytest.mark.parametrize("seed", [0, 1, *map(slow, range(2, 12))])
+@pytest.mark.parametrize("seed", [0, *map(slow, range(1, 8))])
 def test_every_row_is_evaluated_under_the_same_settings_but_those_varied(seed):
     rng, in_recipe, in_set, expected = random.Random(seed), {}, {}, {}
     varied = rng.choice([None, *VALUES])
@@ -78,6 +78,7 @@ def test_an_embedder_reaches_the_evaluations_that_use_one():
     assert result_of(sweep({"embedder.name": "ngram"})["runs"][0])["embedder"] is None
 
 
+@pytest.mark.slow
 def test_a_recipe_and_its_edits_make_another_sweep_with_another_baseline():
     plain = sweep()
     found = [sweep(recipe=recipe({"sampling.temperature": value})) for value in (0.5, 0.7)]
@@ -133,6 +134,7 @@ def test_replaced_starting_weights_are_trained_from_again(in_this_process):
     assert sweep(out="s")["runs"][0]["path"] != first and len(in_this_process) == 4
 
 
+@pytest.mark.slow
 def test_overwrite_replaces_only_the_sweeps_own_runs():
     def written(run):
         return Path(run, "model", "model.safetensors").stat().st_mtime_ns

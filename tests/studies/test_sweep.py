@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import time
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
 
 import psutil
@@ -56,6 +56,7 @@ def test_a_sweep_pools_seeds_labels_rows_and_then_does_only_what_is_missing(
 def test_one_failure_does_not_stop_the_rest(cli, command, in_this_process, monkeypatch):
     carry_out = Cell.carry_out
 
+    @wraps(carry_out)
     def failing(cell):
         if cell.title == "vpo seed 0":
             raise divsearch.DivsearchError("The GPU fell off the bus.")
