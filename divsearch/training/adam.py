@@ -24,6 +24,11 @@ def kl_between(before_T: Tensor, after_T: Tensor) -> float:
     return (log_ratio_T.expm1() - log_ratio_T).mean().item()
 
 
+def rounding_noise(gaps_T: Tensor) -> float:
+    """The KL that two passes through the same weights show, from the gaps between them."""
+    return gaps_T.cpu().double().var(correction=0).item() / 2 if len(gaps_T) else 0.0
+
+
 def _shard(tensor: Tensor) -> Tensor:
     """This rank's part, under FSDP."""
     return tensor.to_local() if hasattr(tensor, "to_local") else tensor

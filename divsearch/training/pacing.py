@@ -15,7 +15,7 @@ Update = Sequence[Sequence[Rollout]]
 
 FIRST_LR, LEAST_LR, MOST_LR = 1e-5, 1e-9, 3e-2
 TOO_FAR, MOST_RESCALING, MOST_RESCALINGS = 2.0, 10.0, 3
-MOST_GROWTH = 1.5
+MOST_GROWTH, NOISE_MARGIN = 1.5, 1.5
 FAINT = 0.25
 """Advantages whose mean square is below this share of the run's usual one are little signal."""
 MOST_PROBED_GROUPS = 8
@@ -89,16 +89,20 @@ class Pace:
         return [group[::2] for group in groups[:count]]
 
     def settle(
-        self, moved: Callable[[], float], extend: Callable[[float], None]
+        self, moved: Callable[[], float], extend: Callable[[float], None], noise: float = 0.0
     ) -> dict[str, float]:
         """Shortens an update that went too far, and sets the next learning rate.
 
         `moved` measures the update's KL, and `extend` goes on along it at a further rate, which
         may be negative. Only a run's first update is ever lengthened, to find the rate at once.
+
+        `noise` is the KL that rounding alone gives. In bfloat16 it may exceed the target, and no
+        shortening would remove it.
         """
+        target = self._target + NOISE_MARGIN * noise
         state, is_first, lr, kl = self.state, self.state.lr is None, self.lr, moved()
         for _ in range(MOST_RESCALINGS):
-            ratio = self._target / max(kl, 1e-30) if np.isfinite(kl) else 0.0
+            ratio = target / max(kl, 1e-30) if np.isfinite(kl) else 0.0
             if ratio >= 1 / TOO_FAR and not (is_first and ratio > TOO_FAR):
                 break
             wanted = lr * float(np.clip(np.sqrt(ratio), 1 / MOST_RESCALING, MOST_RESCALING))
@@ -108,7 +112,7 @@ class Pace:
             state.lr = lr / self._schedule
         else:
             # A few replies give a noisy measure, so the rate goes half of the way, in logarithms.
-            ideal = lr * np.sqrt(self._target / max(kl, 1e-30))
+            ideal = lr * np.sqrt(target / max(kl, 1e-30))
             change = float(np.clip(np.sqrt(ideal / self.lr), 1 / MOST_RESCALING, MOST_GROWTH))
             state.lr = float(np.clip((state.lr or FIRST_LR) * change, LEAST_LR, MOST_LR))
         return {"lr": lr, "step_kl": kl}

@@ -108,6 +108,12 @@ def test_the_reported_rate_is_the_one_that_moved_the_weights(train):
     assert "step_kl" not in history("fixed")[0] and lr > 1e-4
 
 
+def test_rounding_in_bfloat16_does_not_drive_the_rate_to_nothing(train):
+    options = SIZED | {"engine.precision": "bfloat16", "train.step_kl": 1e-9}
+    rates = [line["lr"] for line in history(train(options=options, steps=8)["path"])]
+    assert min(rates) > 1e-6, rates
+
+
 def test_episodes_size_their_steps(train, echoes, terse_llama):
     line = train("group-vpo", SIZED, data=echoes, model=terse_llama, steps=2)["metrics"]
     assert 0 < line["step_kl"] < 2.5 * 0.002 * line["entropy"]

@@ -274,7 +274,8 @@ def test_the_format_is_taught_on_verl_and_a_resume_keeps_it(unformatted):
     taught = json.loads(Path("run/format_warmup.json").read_text())
     (first,) = history("run")
     assert taught["parsed_before"] == 0 and taught["parsed_after"] >= 0.8
-    assert first["unparsed"] <= 0.2 and first["grad_norm"] > 0 and first["lr"] == 1e-4
+    assert first["unparsed"] <= 0.2 and first["grad_norm"] > 0 and first["lr"] < 1e-2
+    assert 0.3 < first["step_kl"] / (0.002 * first["entropy"] * (1 - first["no_signal"])) < 3
 
     shutil.rmtree("run/model")
     shutil.rmtree("run/checkpoints/step-000001")

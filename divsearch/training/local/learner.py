@@ -18,7 +18,7 @@ from divsearch.core.estimator import LossAverage
 from divsearch.core.rollout import Rollout
 from divsearch.models.memory import FEWEST_TOKENS
 from divsearch.models.token_groups import TokenGroup, micro_batches
-from divsearch.training.adam import extend_update, kl_between
+from divsearch.training.adam import extend_update, kl_between, rounding_noise
 from divsearch.training.local.actor import Actor
 from divsearch.training.metrics import Metrics, check_finite, learning_metrics
 from divsearch.training.pacing import Pace, Update
@@ -90,6 +90,14 @@ class _MicroBatch:
     """Under the weights that the step began with."""
     log_probs_T: Tensor = field(init=False)
     """Under those that its own update began with."""
+
+    @property
+    def old_log_probs_T(self) -> Tensor:
+        """A replayed reply keeps those of the policy that sampled it."""
+        starting_T = (
+            self.log_probs_T if self.starting_log_probs_T is None else self.starting_log_probs_T
+        )
+        return torch.where(self.replayed_T > 0, self.sampled_log_probs_T, starting_T)
 
     @property
     def lengths(self) -> list[int]:
@@ -210,7 +218,9 @@ class Learner:
             after = [policy.log_probs(piece, self._temperature) for piece in pieces]
             return kl_between(before_T, torch.cat(after))
 
-        return self._pace.settle(moved, partial(extend_update, self.optimiser))
+        gaps = [m.old_log_probs_T - m.sampled_log_probs_T for m in cut]
+        noise = rounding_noise(torch.cat(gaps))
+        return self._pace.settle(moved, partial(extend_update, self.optimiser), noise)
 
     def _backward(self, micro: _MicroBatch) -> dict[str, float]:
         actor, reference_T = self._actor, None
@@ -229,9 +239,8 @@ class Learner:
         log_probs_T, entropy_T = self._actor.policy.assess(
             micro.groups, self._temperature, entropy=self._pace.entropy_bonus > 0
         )
-        micro.log_probs_T, starting_T = log_probs_T.detach(), micro.starting_log_probs_T
-        starting_T = micro.log_probs_T if starting_T is None else starting_T
-        old_T = torch.where(micro.replayed_T > 0, micro.sampled_log_probs_T, starting_T)
+        micro.log_probs_T = log_probs_T.detach()
+        old_T = micro.old_log_probs_T
         loss_T, clipped_T = policy_loss(
             log_probs_T, old_T, micro.advantages_T, micro.lengths, options
         )

@@ -26,7 +26,7 @@ from divsearch.models.source import ModelSource, save_model
 from divsearch.models.token_groups import TokenGroup
 from divsearch.registry.settings import Tree, merge
 from divsearch.store.snapshots import WEIGHTS
-from divsearch.training.adam import kl_between
+from divsearch.training.adam import kl_between, rounding_noise
 from divsearch.training.checkpoints import unloadable
 from divsearch.training.format_warmup import Imitate
 from divsearch.training.metrics import Metrics, check_finite, learning_metrics, mean
@@ -129,7 +129,7 @@ class VerlBackend:
         self._workers.set_entropy_bonus(pace.entropy_bonus)
         measured = []
         for update, rows in zip(updates, batches, strict=True):
-            settle = self._settling(pace.probe(update), pace)
+            settle = self._settling(pace.probe(update), pace, rounding_noise(rows.gaps()))
             # A fixed rate follows veRL's own schedule, which `verl.*` may have changed.
             lr = self._workers.seek_schedule(step.index)[0] if options.lr else pace.lr
             self._workers.set_rate(lr)
@@ -138,7 +138,7 @@ class VerlBackend:
         self._steps_taken = step.index + 1
         return {"entropy": mean(entropies)} | learning_metrics(pace, measured, options)
 
-    def _settling(self, probe: Update, pace: Pace) -> Callable[[], dict[str, float]]:
+    def _settling(self, probe: Update, pace: Pace, noise: float) -> Callable[[], dict[str, float]]:
         """Measures the probe before an update. What it returns sizes the update, once made."""
         if not probe:
             return dict
@@ -155,7 +155,7 @@ class VerlBackend:
 
         before_T = log_probs()
         extend = self._workers.extend_update
-        return partial(pace.settle, lambda: kl_between(before_T, log_probs()), extend)
+        return partial(pace.settle, lambda: kl_between(before_T, log_probs()), extend, noise)
 
     @contextmanager
     def imitating(self) -> Iterator[Imitate]:

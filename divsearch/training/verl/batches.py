@@ -97,9 +97,13 @@ class Rows:
             )
         )
 
+    def gaps(self) -> Tensor:
+        """Between the trainer's and the sampler's log-probabilities, at each sampled token."""
+        old, sampled = self.counted(self.fields["old_log_probs"]), self.counted(self._sampled)
+        return torch.cat(old) - torch.cat(sampled)
+
     def sampler_gap(self) -> float:
-        gaps = self.counted(self.fields["old_log_probs"]), self.counted(self._sampled)
-        total = sum((old - sampled).abs().sum().item() for old, sampled in zip(*gaps, strict=True))
+        total = self.gaps().abs().sum().item()
         return total / max(1, sum(r.token_count or 0 for r in self.rollouts if not r.replayed))
 
     def reply_means(self, values: Tensor) -> list[float]:
