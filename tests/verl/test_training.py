@@ -112,6 +112,7 @@ def test_episodes_mixed_with_single_turns_train_as_they_do_locally(
 ):
     options = {"train.batch_size": 4, "train.group_size": 4, "sampling.max_tokens": 12}
     options |= {"train.lr": 1e-4, "train.format_steps": 0, "train.validate_every": 2}
+    options |= {"train.shares": "1,1"}
     arguments = ("--method=group-vpo", "--data", echoes, "--data", letters, "--model", terse_llama)
     train_both(cli, seed, *arguments, "--steps=3", *sets(options, {"train.entropy_bonus": 0.01}))
     assert all(line["task/echo/turns"] > 2 for line in history("verl"))
