@@ -15,7 +15,7 @@ from divsearch.training import loop
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # Short replies and no KL term make the rest of a step as cheap as it is likely to be.
-OPTIONS = {"train.batch_size": 2, "train.kl": 0, "sampling.max_tokens": 48}
+OPTIONS = {"train.batch_size": 2, "train.kl": 0, "train.lr": 1e-6, "sampling.max_tokens": 48}
 OWN = {"vpo": {}, "mupo": {"embedder.model": "sentence-transformers/all-MiniLM-L6-v2"}}
 
 

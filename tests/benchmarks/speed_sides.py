@@ -50,6 +50,7 @@ def our_training(row, model, steps):
     name = "noisy-episodes" if row.turns > 1 else "noise"
     divsearch.preprocess(name, options=task, plugins=[speed_work.__file__])
     options = {"train.batch_size": row.prompts, "train.kl": 0, "train.validate_every": 0}
+    options |= {"train.lr": 1e-6}  # As the peers have it.
     options["train.format_steps"] = 0
     options |= {
         "sampling.max_tokens": row.reply_tokens,
