@@ -9,6 +9,9 @@ ONE_ANSWER = ("grpo", "mupo", "max-at-k", "maxrl", "gdpo", "random-w", "goal-con
 THREE_ANSWERS = ("vpo", "multi-rlvr")
 STEPS = 220
 FOG_STEPS = {"train.steps": 80}
+EARLY_STEP, CANDIDATES = 14, {"blend": [1, 0.5], "temperature": [1, 1.3]}
+UNSEEN = {"countdown": range(400, 800)}
+"""The test problems that count, where those before them had a part in choosing settings."""
 WATCHED = {"train.validate_every": 20, "train.validate_problems": 100}
 
 
@@ -20,6 +23,8 @@ class Arm:
     seeds: tuple[int, ...] = SEEDS
     stops_early: bool = False
     """Takes the checkpoint with the highest best@k on validation."""
+    is_tuned: bool = False
+    """Takes the best of `CANDIDATES`, at `EARLY_STEP` or the last, on validation."""
     task: str = "maze"
     recipe: str | Path | None = None
     pretrained: str | None = None
@@ -72,18 +77,14 @@ def on_smollm(task: str, seeds: tuple[int, ...]) -> Arm:
 
 _COUNTDOWN, _FORMULA = on_smollm("countdown", SEEDS), on_smollm("formula", (0, 1, 2, 3))
 COUNTDOWN = {
-    "countdown-before": _COUNTDOWN,
-    "countdown-grpo": replace(_COUNTDOWN, method="grpo"),
-    "countdown-grpo-best": replace(_COUNTDOWN, method="grpo", stops_early=True),
-    "countdown-group-vpo": replace(_COUNTDOWN, method="group-vpo"),
-    "countdown-mupo": replace(_COUNTDOWN, method="mupo", seeds=(0,)),
-    "countdown-vpo": replace(_COUNTDOWN, method="vpo", seeds=(0,)),
+    "countdown-before": replace(_COUNTDOWN, is_tuned=True),
+    "countdown-grpo-tuned": replace(_COUNTDOWN, method="grpo", is_tuned=True),
+    "countdown-group-vpo-tuned": replace(_COUNTDOWN, method="group-vpo", is_tuned=True),
 }
 COUNTDOWN_LABELS = {
-    "countdown-before": "Before RL",
-    "countdown-grpo": "GRPO",
-    "countdown-grpo-best": "GRPO's best checkpoint",
-    "countdown-group-vpo": "group-vpo",
+    "countdown-before": "Before RL, tuned",
+    "countdown-grpo-tuned": "GRPO, tuned",
+    "countdown-group-vpo-tuned": "group-vpo, tuned",
 }
 FORMULA = {
     f"formula-{method or 'before'}": replace(_FORMULA, method=method)

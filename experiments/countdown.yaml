@@ -1,4 +1,4 @@
-# SmolLM2-135M-Instruct on Countdown. A rollout of three answers costs three of one.
+# SmolLM2-135M-Instruct on Countdown.
 format: 1
 task:
   name: countdown
@@ -15,26 +15,19 @@ train:
   lr_schedule: cosine
   kl: 0.0
   validate_every: 0
-  validate_problems: 60
-  validate_k: 16
+  snapshot_every: 14
 sampling:
   max_tokens: 14
-embedder:
-  name: ngram
 engine:
   threads: 1
 methods:
-  grpo:
-    train: {validate_every: 10}
   group-vpo:
     method: {k: 8}
-  vpo:
-    train: {steps: 37}
-    sampling: {max_tokens: 42}
+    train: {step_kl: 0.002}
 eval:
   metrics: [pass@k]
   k: [1, 2, 4, 8, 16]
   n: 16
 sweep:
-  methods: [grpo, group-vpo, mupo, vpo]
+  methods: [grpo, group-vpo]
   seeds: [0, 1, 2]

@@ -15,6 +15,7 @@ train:
   lr: 2.5e-5
   lr_schedule: cosine
   kl: 0.0
+  entropy_floor: 0.0
   validate_every: 0
 sampling:
   max_tokens: 10

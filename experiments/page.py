@@ -90,7 +90,7 @@ def headline() -> str:
 
 
 def pretrained() -> str:
-    rows, ours = [], _stored("countdown-group-vpo")
+    rows, ours = [], _stored("countdown-group-vpo-tuned")
     for name, label in COUNTDOWN_LABELS.items():
         arm = _stored(name)
         # None is bold, since these are a choice among the comparisons of `countdown`.
@@ -158,8 +158,8 @@ def fog() -> str:
 
 
 def countdown() -> str:
-    others = ("countdown-grpo", "countdown-grpo-best", "countdown-before")
-    return _study(COUNTDOWN, [("countdown-group-vpo", other) for other in others], PASSES)
+    others = ("countdown-grpo-tuned", "countdown-before")
+    return _study(COUNTDOWN, [("countdown-group-vpo-tuned", other) for other in others], PASSES)
 
 
 def formula() -> str:

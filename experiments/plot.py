@@ -12,10 +12,9 @@ from experiments.stored import Stored
 FILE = Path(__file__).parents[1] / "docs" / "images" / "countdown.svg"
 KS = (1, 2, 4, 8, 16)
 STYLES = {
-    "countdown-group-vpo": (colour_of(2), "-"),
-    "countdown-grpo-best": (colour_of(1), "--"),
+    "countdown-group-vpo-tuned": (colour_of(2), "-"),
+    "countdown-grpo-tuned": (colour_of(1), "-"),
     "countdown-before": (GREY, ":"),
-    "countdown-grpo": (colour_of(1), "-"),
 }
 
 

@@ -16,7 +16,7 @@ from typing import Any
 import divsearch
 from divsearch.store.eval_folder import RESULT
 from divsearch.store.run_folder import RunFolder
-from experiments.arms import ARMS, Arm
+from experiments.arms import ARMS, CANDIDATES, EARLY_STEP, UNSEEN, Arm
 from experiments.stored import keep, place
 
 FOLDER = Path("runs/experiments")
@@ -26,7 +26,8 @@ def run(arms: Mapping[str, Arm], jobs: int | None = None) -> None:
     """They differ only in their methods, and in how they are evaluated."""
     first = next(iter(arms.values()))
     if not (data := Path("data", first.task)).exists():
-        divsearch.preprocess(first.task)
+        unseen = UNSEEN.get(first.task)
+        divsearch.preprocess(first.task, options={"task.test_size": unseen.stop} if unseen else {})
     model = Path("models", first.task) if first.pretrained else None
     if model and not model.exists():
         divsearch.warmup(data=data, model=first.pretrained, recipe=first.recipe, out=model)
@@ -43,14 +44,22 @@ def run(arms: Mapping[str, Arm], jobs: int | None = None) -> None:
     for name, arm in arms.items():
         for row in (*found["untrained"], *found["runs"]):
             if row["method"] == arm.method:
-                _keep(name, arm, row, data)
+                keep_arm(name, arm, row, data, model)
 
 
-def _keep(name: str, arm: Arm, row: Mapping[str, Any], data: Path) -> None:
-    result = json.loads(Path(row["evaluation"], RESULT).read_bytes())
-    if arm.stops_early:
-        model = f"{row['path']}@best"
-        result = divsearch.evaluate(model, data=data, seed=row["seed"], recipe=arm.recipe)
+def keep_arm(name: str, arm: Arm, row: Mapping[str, Any], data: Path, start: Path | None) -> None:
+    flags: dict[str, Any] = {"data": data, "seed": row["seed"], "recipe": arm.recipe}
+    if unseen := UNSEEN.get(arm.task):
+        flags["ids"] = Path(f"{arm.task}-ids.txt")
+        flags["ids"].write_text("".join(f"{number}\n" for number in unseen))
+    if arm.is_tuned:
+        steps = [f"{row['path']}@{EARLY_STEP}", row["path"]] if arm.method else [start]
+        vary = {key: own for key, own in CANDIDATES.items() if arm.method or key != "blend"}
+        result = divsearch.evaluate(*steps, vary=vary, choose="pass@16", **flags)
+    elif arm.stops_early:
+        result = divsearch.evaluate(f"{row['path']}@best", **flags)
+    else:
+        result = json.loads(Path(row["evaluation"], RESULT).read_bytes())
     history = RunFolder(Path(row["path"])).history()[: result["run"]["steps"]] if arm.method else []
     keep(name, row["seed"], result, history)
 
@@ -62,7 +71,7 @@ def main() -> None:
     arguments = parser.parse_args()
     sweeps: dict[str, dict[str, Arm]] = {}
     for name, arm in ARMS.items():
-        shared = replace(arm, method=None, stops_early=False)
+        shared = replace(arm, method=None, stops_early=False, is_tuned=False)
         sweeps.setdefault(repr(shared), {})[name] = arm
     FOLDER.mkdir(parents=True, exist_ok=True)
     os.chdir(FOLDER)

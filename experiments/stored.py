@@ -35,7 +35,7 @@ def keep(
     kept = [metric for metric in problems[0]["values"] if PAIRED.fullmatch(metric)]
     values = {metric: [round(p["values"][metric], 6) for p in problems] for metric in kept}
     run = {"format": FORMAT, "steps": len(history), **cost, "values": values}
-    portable = {**result, "model": result["label"]}
+    portable = {**result, "model": result["label"], "path": Path(result["path"]).name}
     if overlap := result["overlap"]:
         portable["overlap"] = {**overlap, "trained_on": result["data"]["path"]}
     with building(place(name, seed)) as draft:
