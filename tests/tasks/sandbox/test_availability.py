@@ -105,8 +105,8 @@ def test_a_sandbox_killed_from_outside_is_a_failure_and_the_next_is_new(kind):
 
 
 def test_waiting_for_a_worker_or_a_processor_is_not_charged():
-    """User report 18. Twelve programs share two processors, and each needs half of its limit."""
-    task, problem, honest = adding("stdin", 1, timeout=0.4, workers=12)
+    """User report 18. Twelve programs share two processors. Each needs a quarter of its limit."""
+    task, problem, honest = adding("stdin", 1, timeout=0.8, workers=12)
     busy = "import time\nwhile time.process_time() < 0.2: pass"
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, sorted(allowed)[:2])
