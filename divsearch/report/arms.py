@@ -198,7 +198,7 @@ def _labels(arms: Sequence[Sequence[Evaluation]]) -> list[str]:
     configs = {
         index: next((config for config in own if config.label), own[0])
         for index, seeds in enumerate(arms)
-        if (own := [each.run.config() for each in seeds if each.run and each.is_of_its_run])
+        if (own := [each.config for each in seeds if each.config])
     }
     apart = dict(zip(configs, run_labels(list(configs.values())), strict=True))
     names, spare, models = [], [], model_names([first.result["model"] or "" for first in firsts])

@@ -89,7 +89,10 @@ def comparison(arms: Sequence[Arm], asked: Sequence[str] = ()) -> dict[str, Any]
     rows = [
         _row(arm, index, columns)
         | {"against": arms[against[index]].label if index else None}
-        | {"differences": differences[index], "crossings": crossings(arms, index, scales)}
+        | {
+            "differences": differences[index],
+            "crossings": crossings(arms, index, against[index], scales),
+        }
         for index, arm in enumerate(arms)
     ]
     return {
@@ -266,12 +269,14 @@ def budgets(most: int, dense_up_to: int = EVERY_K_UP_TO) -> list[int]:
     return sorted(k for k in {*range(1, dense_up_to + 1), *spread} if k <= most)
 
 
-def crossings(arms: Sequence[Arm], index: int, scales: Scales) -> list[dict[str, Any]]:
+def crossings(
+    arms: Sequence[Arm], index: int, against: int, scales: Scales
+) -> list[dict[str, Any]]:
     """Each k at which an arm and its reference change places, and from which the new lead is clear.
 
     That allows for looking at every k of both curves, and at every arm.
     """
-    reference, other = pair = arms[references(arms)[index]], arms[index]
+    reference, other = pair = arms[against], arms[index]
     if not index or not (ks := budgets(min(reference.pool_size, other.pool_size))):
         return []
     names, families = min(reference.curves, other.curves, key=len), reference.families

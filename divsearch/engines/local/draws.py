@@ -29,7 +29,7 @@ def invert(weights_NV: Tensor, points_N: Floats) -> tuple[Tensor, Floats, Floats
     return tokens_N1[:, 0], ends_N2[:, 0], ends_N2[:, 1]
 
 
-class Stratified:
+class StratifiedDraws:
     """Arithmetic sampling: a reply is the one whose share of [0, 1) holds its seed's point."""
 
     def __init__(self, seeds: Sequence[int]) -> None:
@@ -51,7 +51,7 @@ class _Prefix:
         self.left, self.longer = 1.0, dict[int, _Prefix]()
 
 
-class Distinct:
+class DistinctDraws:
     """Each reply is drawn from the model's distribution without its `excluded` replies."""
 
     def __init__(self, excluded: Sequence[Sequence[Rollout]]) -> None:

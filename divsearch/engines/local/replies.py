@@ -10,7 +10,7 @@ from divsearch.core.arrays import Ints
 from divsearch.core.errors import DivsearchError
 from divsearch.core.rollout import Rollout
 from divsearch.core.sampling import Sampling
-from divsearch.engines.local.draws import Distinct, Stratified
+from divsearch.engines.local.draws import DistinctDraws, StratifiedDraws
 from divsearch.models.chat import Chat
 from divsearch.models.head import tempered_log_softmax
 from divsearch.models.shared_prompt.decoder import Logits
@@ -29,10 +29,10 @@ class Replies:
         chat: Chat,
         excluded: Sequence[Sequence[Rollout]] = (),
     ) -> None:
-        self._together: Stratified | Distinct | None = None
+        self._together: StratifiedDraws | DistinctDraws | None = None
         if sampling.temperature and sampling.draws != "independent":
             is_distinct = sampling.draws == "distinct"
-            self._together = Distinct(excluded) if is_distinct else Stratified(seeds)
+            self._together = DistinctDraws(excluded) if is_distinct else StratifiedDraws(seeds)
         self._sampling, self._chat, self._max_tokens = sampling, chat, max_tokens
         draws = [np.random.default_rng(s).random(max_tokens, dtype=np.float32) for s in seeds]
         self._draws_RT = np.stack(draws) * BELOW_ONE
@@ -67,7 +67,9 @@ class Replies:
             tokens = self._choose(probs_UV, rows, torch.as_tensor(draws_N, device=device))
         self._tokens_RT[open_N, position] = tokens_N = tokens.cpu().numpy()
         chosen_N = log_probs_UV[rows, tokens]
-        if isinstance(self._together, Distinct):  # Ruling a reply out takes its chance of a draw.
+        if isinstance(
+            self._together, DistinctDraws
+        ):  # Ruling a reply out takes its chance of a draw.
             chosen_N = probs_NV.gather(1, tokens[:, None])[:, 0].log()
         self._log_probs_RT[open_N, position] = chosen_N.cpu().numpy()
         self._entropies_R[open_N] += entropies_U.cpu().numpy()[rows_N]
