@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from divsearch.core.engine import Engine, OnReply, Request
 from divsearch.core.messages import Message
@@ -78,10 +79,36 @@ def draw_distinct(
 ) -> list[list[Rollout]]:
     """In rounds, each from what the model has left once the earlier replies are ruled out."""
     while unfinished := [each for each in drawings if len(each.kept) < each.wanted]:
-        rounds = engine.generate([each.request(seed) for each in unfinished], sampling)
-        for drawing, replies in zip(unfinished, rounds, strict=True):
-            had = len(drawing.kept)
-            drawing.add(task, replies)
-            for place, reply in enumerate(drawing.kept[had:], had) if on_reply else ():
-                on_reply(place, reply)  # type: ignore[misc]
+        _draw_round(task, engine, unfinished, sampling, seed, on_reply)
     return [each.kept for each in drawings]
+
+
+def _draw_round(
+    task: Task,
+    engine: Engine,
+    drawings: Sequence[Drawing],
+    sampling: Sampling,
+    seed: int,
+    on_reply: OnReply | None,
+) -> None:
+    """A problem's replies are added once the last has ended, so that a long round shows
+    progress."""
+    requests = [each.request(seed) for each in drawings]
+    owners = [number for number, request in enumerate(requests) for _ in request.seeds]
+    heard: list[dict[int, Rollout]] = [{} for _ in requests]
+
+    def hear(place: int, reply: Rollout) -> None:
+        drawing, own = drawings[number := owners[place]], heard[number]
+        if place in own:
+            return
+        own[place] = reply
+        if len(own) == len(requests[number].seeds):
+            had = len(drawing.kept)
+            drawing.add(task, [own[each] for each in sorted(own)])
+            if on_reply:
+                for position, kept in enumerate(drawing.kept[had:], had):
+                    on_reply(position, kept)
+
+    # An engine need not call `hear` itself.
+    for place, reply in enumerate(chain(*engine.generate(requests, sampling, hear))):
+        hear(place, reply)

@@ -51,13 +51,15 @@ def model(tmp_path_factory):
     return folder
 
 
-def draw(model, draws, problems, count, task=None, share_prompt=True, **sampling):
+def draw(model, draws, problems, count, task=None, share_prompt=True, on_reply=None, **sampling):
     sampling = Sampling(max_tokens=2, draws=draws, **sampling)
     engine = LocalEngine(device="cpu", share_prompt=share_prompt)
     engine.load(ModelSource.open(str(model)), sampling)
     asked = [[Question(Problem(id=str(n), data={}), Prompting())] * count for n in range(problems)]
     with torch.no_grad():
-        return generate_each(task or Say(), engine, asked, sampling=sampling, seed=0)
+        return generate_each(
+            task or Say(), engine, asked, sampling=sampling, seed=0, on_reply=on_reply
+        )
 
 
 def estimate(pools, k, draws):
@@ -114,6 +116,15 @@ def test_a_parsed_answer_is_not_repeated_and_what_that_cost_is_counted(model, mo
     kept = [reply for pool in pools for reply in pool]
     assert sum(r.token_count + r.wasted_tokens for r in kept) == generated
     assert sum(r.token_count for r in kept) < generated
+
+
+def test_distinct_draws_show_progress_before_their_first_round_ends(model, monkeypatch):
+    generate, rounds, heard_in = LocalEngine.generate, [], []
+    monkeypatch.setattr(
+        LocalEngine, "generate", lambda *a: rounds.append(generate(*a)) or rounds[-1]
+    )
+    draw(model, "distinct", 20, 3, on_reply=lambda *_: heard_in.append(len(rounds)))
+    assert len(heard_in) == 60 and heard_in.count(0) >= 20
 
 
 @pytest.mark.parametrize("draws", ["stratified", "distinct"])
