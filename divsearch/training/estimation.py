@@ -165,7 +165,8 @@ def penalise_running_on(
 
 
 def _ran_on(task: Task, problem: Problem, rollout: Rollout) -> bool:
-    if rollout.failed or not rollout.truncated or rollout.stated[-1] is None:
+    """One answer is enough: a set's reward may lose nothing by lacking the others."""
+    if rollout.failed or not rollout.truncated or all(each is None for each in rollout.stated):
         return False
     if rollout.ending:  # A turn that is cut ends its episode, which the rewards then show.
         return False

@@ -106,10 +106,11 @@ def test_a_reply_that_runs_on_after_its_answers_loses_to_one_that_ends():
         Rollout(text=f"{both}<response_3>and more, and mo", truncated=True),
         Rollout(text="<response_1>a</response_1><response_2>a long an", truncated=True),
         Rollout(text=both, truncated=True),
+        Rollout(text="<response_1>a long an", truncated=True),
     ]
     question = Question(problem, divsearch.Prompting(answers=2))
     batch = score_attempts(task, [question], [replies], graded=False)
-    before = np.array([2.0, 2.0, -2.0, -2.0])
+    before = np.array([2.0, 2.0, -2.0, -2.0, 2.0])
     (after,) = penalise_running_on(lambda _: task, batch, [before], 1.0)
-    assert (after - before).tolist() == [0.5, -1.5, 0.5, 0.5]
-    assert penalise_running_on(lambda _: task, batch, [0 * before], 1.0)[0].tolist() == [0] * 4
+    assert (after - before).tolist() == pytest.approx([0.8, -1.2, -1.2, 0.8, 0.8])
+    assert penalise_running_on(lambda _: task, batch, [0 * before], 1.0)[0].tolist() == [0] * 5
