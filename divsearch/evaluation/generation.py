@@ -1,7 +1,7 @@
 """How a model's replies will be made: by which engine, from which weights, to which prompts."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
@@ -11,8 +11,11 @@ from divsearch.config.tree import Config
 from divsearch.core.engine import Engine, Model
 from divsearch.core.episode import EpisodeTask
 from divsearch.core.errors import UsageError
+from divsearch.core.estimator import Estimator
 from divsearch.core.messages import Message
+from divsearch.core.problem import Problem, Prompting
 from divsearch.core.sampling import Sampling
+from divsearch.core.seeds import derive_rng
 from divsearch.data.folder import DataFolder
 from divsearch.evaluation.served import served_model
 from divsearch.evaluation.subjects import Subject
@@ -173,3 +176,20 @@ def _worded(questions: Sequence[Sequence[Question]], *, terse: bool) -> list[lis
         [Question(each.problem, replace(each.prompting, terse=terse)) for each in own]
         for own in questions
     ]
+
+
+def promptings_of(
+    method: Estimator | None, problem: Problem, *, answers: int, samples: int, seed: int
+) -> Sequence[Prompting]:
+    """One for each rollout. A larger `samples` leaves the first ones as they were."""
+    if method is None:
+        return [Prompting(answers=answers)] * samples
+    rng = derive_rng(seed, problem.id, "prompting")
+    return [method.evaluation_prompting(problem, answers, rng) for _ in range(samples)]
+
+
+def describe_prompting(method: Estimator | None) -> Mapping[str, Any] | None:
+    """None where the method has no say in it."""
+    if method is None or type(method).evaluation_prompting is Estimator.evaluation_prompting:
+        return None
+    return {k: v for k, v in method.spec().items() if k in ("name", *method.evaluation_options)}

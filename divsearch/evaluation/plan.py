@@ -13,9 +13,7 @@ from divsearch.config.layers import evaluation_config
 from divsearch.config.metrics import (
     DIAGNOSE,
     EMBEDDING_DIVERSITY,
-    GREEDY,
     INDEPENDENT,
-    UTILITY,
     Metric,
     TextMetric,
     named_diagnostics,
@@ -27,45 +25,30 @@ from divsearch.config.tree import Arguments, Config
 from divsearch.core.console import say
 from divsearch.core.episode import check_one_answer
 from divsearch.core.errors import UsageError
-from divsearch.core.estimator import Estimator
 from divsearch.core.problem import Problem, Prompting
 from divsearch.core.rollout import Rollout
-from divsearch.core.search import AdaptiveSearch, VerifiedSearch
-from divsearch.core.seeds import derive_rng
-from divsearch.core.task import Task
+from divsearch.core.search import VerifiedSearch
 from divsearch.core.wording import counted
 from divsearch.data.folder import DataFolder
 from divsearch.data.parquet_layout import problems_hash
 from divsearch.data.splits import first_problems
 from divsearch.evaluation.breakdown import check_column
-from divsearch.evaluation.generation import Generation, plan_generation
+from divsearch.evaluation.checks import beyond_the_pool, check_scores, check_searches
+from divsearch.evaluation.generation import (
+    Generation,
+    describe_prompting,
+    plan_generation,
+    promptings_of,
+)
 from divsearch.evaluation.inputs import read_completions, read_ids
 from divsearch.evaluation.subjects import Subject
 from divsearch.evaluation.verifiers import Verifier
 from divsearch.registry.registry import DataPins
-from divsearch.runner.collect import Question, check_draws
+from divsearch.runner.collect import Question
 from divsearch.runner.sameness import Sameness
 from divsearch.runner.scoring import check_rubric
-from divsearch.search.adaptive_votes import AdaptiveMajority
 from divsearch.search.best import Best
 from divsearch.store.model_pins import model_fingerprint
-
-
-def promptings_of(
-    method: Estimator | None, problem: Problem, *, answers: int, samples: int, seed: int
-) -> Sequence[Prompting]:
-    """One for each rollout. A larger `samples` leaves the first ones as they were."""
-    if method is None:
-        return [Prompting(answers=answers)] * samples
-    rng = derive_rng(seed, problem.id, "prompting")
-    return [method.evaluation_prompting(problem, answers, rng) for _ in range(samples)]
-
-
-def describe_prompting(method: Estimator | None) -> Mapping[str, Any] | None:
-    """None where the method has no say in it."""
-    if method is None or type(method).evaluation_prompting is Estimator.evaluation_prompting:
-        return None
-    return {k: v for k, v in method.spec().items() if k in ("name", *method.evaluation_options)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,7 +122,7 @@ def plan_evaluation(
         comparer = Sameness(config.sameness, config.sameness.rule_for(config.task), config.embedder)
         if not (comparer.embedder or {EMBEDDING_DIVERSITY, DIAGNOSE} & set(diagnostics)):
             config = replace(config, embedder=None)
-    _check_scores(config)
+    check_scores(config)
     return EvalPlan(
         **vars(plan_search(config, subject, problems, stored, data)),
         comparer=comparer,
@@ -217,7 +200,7 @@ def plan_search(
     pooled = [metric.k for metric in metrics if metric.source == INDEPENDENT]
     largest = max([0, *pooled, *(metric.k for metric in of_text)])
     if pool_size and largest > pool_size:
-        raise _beyond_the_pool(largest, answers, pool_size, stored)
+        raise beyond_the_pool(largest, answers, pool_size, stored)
     if not largest and named_diagnostics(options.metrics):
         largest = max(options.k or DEFAULT_KS)
     samples = options.n if stored else options.n or math.ceil(largest / answers) or None
@@ -243,80 +226,6 @@ def plan_search(
         samples=samples,
         replies=replies,
     )
-
-
-def _check_scores(config: Config) -> None:
-    if config.task.has_scores:
-        return
-    metrics = config.eval.metrics
-    scored = [
-        each.name for each in resolve_metrics(config.eval, config.search, config.registry, None)
-    ]
-    scored += [each.name for each in text_metrics(metrics) if each.kind == UTILITY]
-    scored += sorted(set(named_diagnostics(metrics)) - {"distinct-answers", EMBEDDING_DIVERSITY})
-    if scored:
-        raise UsageError(
-            f"{scored[0]} needs a score, and nothing scores these prompts.",
-            f"Use distinct@10, vendi@10 or self-bleu@10, which need none. "
-            f"{config.task.scoring_hint}",
-        )
-
-
-def check_searches(
-    config: Config, metrics: Sequence[Metric], problems: Sequence[Problem], *, is_stored: bool
-) -> None:
-    _check_metrics(metrics, config.task, problems, is_stored=is_stored)
-    _check_draws(config, metrics, is_stored=is_stored)
-
-
-def _check_metrics(
-    metrics: Sequence[Metric], task: Task, problems: Sequence[Problem], *, is_stored: bool
-) -> None:
-    if task.has_episodes and is_stored:
-        raise UsageError(
-            f"These '{task.name}' problems are played in episodes, and --completions has no model.",
-            "Name a model. The sample cache spares it any turn that it has taken before.",
-        )
-    for metric in metrics:
-        if task.has_episodes and isinstance(metric.strategy, AdaptiveSearch):
-            raise UsageError(
-                f"{metric.name} rewrites answers, and an episode has to be played.",
-                "Use a search over a pool, such as best@k, maj@k or rerank@k.",
-            )
-        if is_stored and metric.source != INDEPENDENT:
-            instead = "For replies that were decoded greedily, use pass@1. "
-            raise UsageError(
-                f"{metric.name} calls the model, and --completions has none.",
-                f"{instead * (metric.source == GREEDY)}Name a model, or another metric.",
-            )
-    for strategy in {metric.strategy.name: metric.strategy for metric in metrics}.values():
-        for problem in problems:
-            try:
-                strategy.check_problem(problem)
-            except UsageError as error:
-                if task.visibility_hint and not problem.visible_weights_D.any():
-                    raise UsageError(error.cause, f"{task.visibility_hint}. {error.fix}") from error
-                raise
-
-
-def _check_draws(config: Config, metrics: Sequence[Metric], *, is_stored: bool) -> None:
-    if (draws := config.sampling.draws) == "independent":
-        return
-    fix = "Leave it out, or set sampling.draws=independent."
-    if is_stored:
-        raise UsageError(f"--completions has no model to make {draws} draws.", fix)
-    check_draws(config.sampling, config.engine, config.task)
-    for metric in metrics:
-        if isinstance(metric.strategy, AdaptiveSearch | AdaptiveMajority):
-            raise UsageError(f"{metric.name} decides as it goes what to draw next.", fix)
-    votes = [metric.name for metric in metrics if not metric.strategy.takes_distinct_draws]
-    if draws == "distinct" and (counting := [*votes, *named_diagnostics(config.eval.metrics)]):
-        raise UsageError(f"{counting[0]} needs samples, and distinct draws are none.", fix)
-    if (
-        draws == "distinct"
-        and (describe_prompting(config.method) or {}).get("eval_weights") == "sampled"
-    ):
-        raise UsageError("Distinct draws are replies to one prompt, and these would differ.", fix)
 
 
 def _problems(
@@ -354,22 +263,3 @@ def _problems(
             )
     say(f"Scoring {len(problems)} of the {counted(len(known), 'problem')} in {where}.")
     return problems, {problem.id: stored[problem.id][: options.n] for problem in problems}, answers
-
-
-def _beyond_the_pool(
-    k: int, answers: int, pool_size: int, stored: Mapping[str, Sequence[Rollout]]
-) -> UsageError:
-    rollouts = math.ceil(k / answers)
-    if stored:
-        scarcest = min(stored, key=lambda problem_id: len(stored[problem_id]))
-        pool, more = (
-            f"problem '{scarcest}' has",
-            f"give each problem {counted(rollouts, 'completion')}",
-        )
-    else:
-        pool, more = "each problem would have", f"raise --n to {rollouts}"
-    return UsageError(
-        f"k = {k} is beyond the pool: {pool} {counted(pool_size, 'answer')} "
-        f"({counted(pool_size // answers, 'rollout')} × {answers}).",
-        f"Use a k of at most {pool_size}, or {more}.",
-    )

@@ -22,8 +22,9 @@ from divsearch.core.sameness import SamenessOptions
 from divsearch.core.search import AdaptiveSearch, VerifiedSearch
 from divsearch.core.task import Task
 from divsearch.embedders.ngram import Ngram
-from divsearch.evaluation.generation import Generation, open_generation
-from divsearch.evaluation.plan import SearchPlan, check_searches, promptings_of
+from divsearch.evaluation.checks import check_searches
+from divsearch.evaluation.generation import Generation, open_generation, promptings_of
+from divsearch.evaluation.plan import SearchPlan
 from divsearch.evaluation.solve import choice_line, only_metric, reads_rewards, searched
 from divsearch.evaluation.subjects import Subject, pick_subjects, sampling_arguments
 from divsearch.evaluation.verifiers import Verifier

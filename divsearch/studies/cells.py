@@ -99,8 +99,12 @@ class Cell:
         work = {}
         for benchmark in self.benchmarks:
             config = benchmark.spec.typed()
-            wanted = self._missing(benchmark, config.registry)
-            for folder, subject in (self._subjects(benchmark) if self.anew else wanted).items():
+            wanted = (
+                self._subjects(benchmark)
+                if self.anew
+                else self._missing(benchmark, config.registry)
+            )
+            for folder, subject in wanted.items():
                 if own.eval.choose and not chosen:
                     names = every_step(f"{self.run.path}@{ALL}") if self.run else ()
                     subjects = [*map(Subject.named, names)] or [subject]
