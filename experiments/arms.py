@@ -22,12 +22,13 @@ def _spreadsheet(table: Path, **more: Any) -> dict[str, Any]:
 _SLOGANS = HERE.parent / "divsearch" / "authoring" / "examples" / "slogans" / "slogans.csv"
 DATA: dict[str, dict[str, Any]] = {
     "countdown": {"options": {"task.validation_size": 300, "task.test_size": 1200}},
+    "formula": {"options": {"task.validation_size": 64, "task.test_size": 500}},
     "writing": _spreadsheet(_SLOGANS, options={"task.grading": "none"}),
     "slogans": _spreadsheet(_SLOGANS),
     "titles": _spreadsheet(HERE / "titles" / "titles.csv"),
 }
 """What `preprocess` is given, where an arm's task is more than a name."""
-UNSEEN = {"countdown": range(800, 1200)}
+UNSEEN = {"countdown": range(800, 1200), "formula": range(200, 500)}
 """The test problems that count, where those before them have been looked at."""
 
 
@@ -103,14 +104,19 @@ def on_smollm(task: str, seeds: tuple[int, ...], recipe: str | None = None) -> A
     return Arm(None, seeds=seeds, task=task, recipe=path, pretrained=SMOLLM, shares_start=True)
 
 
-_COUNTDOWN, _FORMULA = on_smollm("countdown", SEEDS), on_smollm("formula", (0, 1, 2, 3))
+_COUNTDOWN = on_smollm("countdown", SEEDS)
+_FORMULA = replace(on_smollm("formula", SEEDS), tuning=Tuning("best@16", 16, (1, 0.5), (1, 1.3)))
 _ON_COUNTDOWN = replace(_COUNTDOWN, tuning=Tuning("pass@16", 22, (1, 0.5), (1, 1.3)))
 COUNTDOWN = {
     "countdown-before": _ON_COUNTDOWN,
     "countdown-grpo-tuned": replace(_ON_COUNTDOWN, method="grpo"),
     "countdown-group-vpo-tuned": replace(_ON_COUNTDOWN, method="group-vpo"),
 }
-DISTINCT = {f"{name}-distinct": replace(arm, draws="distinct") for name, arm in COUNTDOWN.items()}
+DISTINCT = {
+    f"{name}-distinct": replace(arm, draws="distinct")
+    for name, arm in COUNTDOWN.items()
+    if arm.method
+}
 UNTUNED = {f"countdown-{method}": replace(_COUNTDOWN, method=method) for method in ("grpo", "mupo")}
 TUNED_MAZE = {
     f"{method}-tuned-{k}": Arm(method, tuning=Tuning(f"best@{k}", 40, (1, 0.7), (1, 1.2)))
@@ -151,7 +157,7 @@ MAZE_RATES = {
     f"group-vpo-lr-{rate or 'default'}": Arm("group-vpo", {"train.lr": rate}, seeds=(0,))
     for rate in (3e-4, 1e-3, 3e-3, None)
 }
-ARMS = EQUAL_ROLLOUTS | EQUAL_TOKENS | ABLATIONS | BEST | HARD | FOG | FORMULA
-APART = COUNTDOWN | DISTINCT | UNTUNED | TUNED_MAZE | WRITING | OWN_DATA | MAZE_RATES
+ARMS = EQUAL_ROLLOUTS | EQUAL_TOKENS | ABLATIONS | BEST | HARD | FOG
+APART = COUNTDOWN | DISTINCT | UNTUNED | FORMULA | TUNED_MAZE | WRITING | OWN_DATA | MAZE_RATES
 """These are made a seed at a time, and not by a sweep."""
 ARMS |= APART

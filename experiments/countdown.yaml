@@ -18,6 +18,8 @@ train:
 sampling:
   max_tokens: 14
   draws: stratified
+embedder:
+  name: ngram
 engine:
   threads: 1
 methods:

@@ -9,25 +9,27 @@ warmup:
   group_size: 8
   lr: 2.0e-4
 train:
-  steps: 32
+  steps: 80
   batch_size: 8
   group_size: 16
-  lr: 2.5e-5
   lr_schedule: cosine
   kl: 0.0
-  entropy_floor: 0.0
   validate_every: 0
+  snapshot_every: 16
 sampling:
   max_tokens: 10
+  draws: stratified
 engine:
   threads: 1
 methods:
+  grpo:
+    train: {lr: 2.5e-5}
   group-vpo:
-    method: {k: 8}
+    method: {k: 12}
 eval:
   metrics: [best@k]
   k: [1, 4, 16]
   n: 16
 sweep:
   methods: [grpo, group-vpo]
-  seeds: [0, 1, 2, 3]
+  seeds: [0, 1, 2]

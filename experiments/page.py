@@ -27,14 +27,17 @@ from experiments.arms import (
     BEST,
     COUNTDOWN,
     COUNTDOWN_LABELS,
+    DISTINCT,
     EQUAL_ROLLOUTS,
     EQUAL_TOKENS,
     FOG,
     FORMULA,
     HARD,
     MAZE_RATES,
+    OWN_DATA,
     SEEDS,
     TUNED_MAZE,
+    UNTUNED,
     WRITING,
 )
 from experiments.stored import KS, METRICS, Stored, place
@@ -72,7 +75,7 @@ Row = Sequence[str | Lead]
 
 def current_page(page: Path) -> str:
     on_mazes = (tuned_maze, rates, levels, leads, tokens, ablations, best, hard, fog)
-    on_smollm = (pretrained, countdown, formula, writing, spreadsheet)
+    on_smollm = (pretrained, countdown, distinct, untuned, formula, writing, spreadsheets)
     tables = {maker.__name__: maker for maker in (*on_mazes, *on_smollm)}
     text = page.read_text(encoding="utf-8")
     return TABLE.sub(lambda found: found[1] + tables[found[2]]() + found[3], text)
@@ -106,9 +109,26 @@ def writing() -> str:
     return _table(["", *metrics, "utility@8 by `ngram`", "Seeds"], rows)
 
 
-def spreadsheet() -> str:
-    names = ("slogans-before", "slogans-group-vpo")
-    return _study(names, [(names[1], names[0])], ("best@1", "best@3"))
+def spreadsheets() -> str:
+    """VPO's gain is over its format warm-up too, which is no work of the method's."""
+    rows: list[Row] = []
+    for name, arm in OWN_DATA.items():
+        own, before = _stored(name), _stored(f"{arm.task}-before")
+        if place(alone := f"{name}-warm-up", 0).exists():
+            rows.append(_gain(alone, Stored.of(alone, (0,)), before))
+        rows.append(_gain(name, own, before))
+        if place(alone, 0).exists():
+            (lead,) = _leads(own, Stored.of(alone, (0,)), ("best@3",))
+            rows.append([f"`{name}`, less its warm-up", "", "", lead])
+    return _table(["", "best@1", "best@3", "Gain in best@3", "Entropy kept", "Cut off"], rows)
+
+
+def _gain(name: str, arm: Stored, before: Stored) -> Row:
+    means = (_share(arm.values_SP(metric).mean()) for metric in ("best@1", "best@3"))
+    gain = [""] if arm == before else _leads(arm, before, ("best@3",))
+    entropies, counts = arm.runs[0].get("entropy"), arm.results[0]["counts"]
+    kept = f"{entropies[-1] / entropies[0]:.0%}" if entropies else ""
+    return [f"`{name}`", *means, *gain, kept, f"{counts['truncated'] / sum(counts.values()):.0%}"]
 
 
 def pretrained() -> str:
@@ -179,6 +199,15 @@ def fog() -> str:
 def countdown() -> str:
     others = ("countdown-grpo-tuned", "countdown-before")
     return _study(COUNTDOWN, [("countdown-group-vpo-tuned", other) for other in others], PASSES)
+
+
+def distinct() -> str:
+    grpo, ours = DISTINCT
+    return _study(DISTINCT, [(ours, grpo)], PASSES[1:])
+
+
+def untuned() -> str:
+    return _study(UNTUNED, [("countdown-mupo", "countdown-grpo")], PASSES)
 
 
 def formula() -> str:

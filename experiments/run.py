@@ -23,6 +23,12 @@ from experiments.tuned import make
 FOLDER = Path("runs/experiments")
 
 
+def enter_folder() -> None:
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    os.chdir(FOLDER)
+    os.environ["DIVSEARCH_HOME"] = "."
+
+
 def prepared(arm: Arm) -> tuple[Path, str | Path | None]:
     """Its data, and the model that it starts from unless that is the starter."""
     if not (data := Path("data", arm.task)).exists():
@@ -72,9 +78,7 @@ def main() -> None:
         shared = replace(arm, method=None)
         if name not in APART:
             sweeps.setdefault(repr(shared), {})[name] = arm
-    FOLDER.mkdir(parents=True, exist_ok=True)
-    os.chdir(FOLDER)
-    os.environ["DIVSEARCH_HOME"] = "."
+    enter_folder()
     for name in filter(APART.__contains__, arguments.arms or ARMS):
         for seed in APART[name].stored_seeds:
             if arguments.seed in (None, seed) and not place(name, seed).exists():

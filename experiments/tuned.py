@@ -1,12 +1,13 @@
 """One seed of an arm: train it, choose among its candidates on validation, and test the choice."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import divsearch
 from divsearch.data.folder import DataFolder
+from divsearch.evaluation.subjects import Subject
 from divsearch.store.run_folder import RunFolder
 from divsearch_tasks.countdown import CountdownTask
 from experiments.arms import UNSEEN, Arm, Tuning
@@ -17,7 +18,7 @@ CHOOSING_PUZZLES = 200
 
 
 def make(name: str, arm: Arm, seed: int, data: Path, start: str | Path | None) -> None:
-    model = _trained(arm, seed, data, start) if arm.method else Path(str(start))
+    model = trained(arm, seed, data, start) if arm.method else Path(str(start))
     flags: dict[str, Any] = {"data": data, "seed": seed, "recipe": arm.recipe}
     options = {"sampling.draws": arm.draws}
     if unseen := UNSEEN.get(arm.task):
@@ -32,6 +33,9 @@ def make(name: str, arm: Arm, seed: int, data: Path, start: str | Path | None) -
 
     if not (tuning := arm.tuning):
         result = divsearch.evaluate(model, options=options, **flags)
+        if arm.method and Subject.named(str(model)).before_rl():
+            alone = divsearch.evaluate(f"{model}@0", options=options, **flags)
+            keep(f"{name}-warm-up", seed, alone, [])
     elif arm.task == "countdown":
         result = tested(_exact_choice(model, tuning, data, is_run=bool(arm.method)), {})
     else:
@@ -45,7 +49,7 @@ def make(name: str, arm: Arm, seed: int, data: Path, start: str | Path | None) -
     keep(name, seed, result, history)
 
 
-def _trained(arm: Arm, seed: int, data: Path, start: str | Path | None) -> Path:
+def trained(arm: Arm, seed: int, data: Path, start: str | Path | None) -> Path:
     """Arms that differ only in how they are tuned or tested share a run."""
     own = "".join(f"-{key}={Path(str(value)).name}" for key, value in arm.options.items())
     out, options = Path("runs", f"{arm.task}-{arm.method}{own}-s{seed}"), dict(arm.options)
@@ -57,18 +61,25 @@ def _trained(arm: Arm, seed: int, data: Path, start: str | Path | None) -> Path:
     return out
 
 
+def exact_validation(
+    model: str | Path, data: Path, blend: float = 1, temperatures: Sequence[float] = (1,)
+) -> Mapping[float, Mapping[str, float]]:
+    """On Countdown: by temperature, and then by metric."""
+    problems = DataFolder.open(data).problems("validation", CountdownTask())[:CHOOSING_PUZZLES]
+    return exact_pass(model, blend, temperatures, problems, (1, 16))
+
+
 def _exact_choice(model: Path, tuning: Tuning, data: Path, *, is_run: bool) -> dict[str, Any]:
     """In the form of a result's `choice`. It is kept beside the model, for its other arms."""
     if (kept := model.with_name(f"{model.name}-choice.json")).exists():
         return dict(json.loads(kept.read_bytes()))
-    problems = DataFolder.open(data).problems("validation", CountdownTask())[:CHOOSING_PUZZLES]
     last = len(RunFolder(model).history()) if is_run else None
     tried: list[dict[str, Any]] = []
     for step in (tuning.early_step, last) if is_run else (None,):
         for blend in tuning.blends if is_run else (1,):
             named = f"{model}@{step}" if step else model
             of_run = {"step": step, "eval.blend": blend} if is_run else {}
-            found = exact_pass(named, blend, tuning.temperatures, problems, (1, 16))
+            found = exact_validation(named, data, blend, tuning.temperatures)
             tried += [
                 {"settings": of_run | {"sampling.temperature": temperature}, "metrics": metrics}
                 for temperature, metrics in found.items()
