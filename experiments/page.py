@@ -114,12 +114,12 @@ def spreadsheets() -> str:
     rows: list[Row] = []
     for name, arm in OWN_DATA.items():
         own, before = _stored(name), _stored(f"{arm.task}-before")
-        if place(alone := f"{name}-warm-up", 0).exists():
-            rows.append(_gain(alone, Stored.of(alone, (0,)), before))
-        rows.append(_gain(name, own, before))
-        if place(alone, 0).exists():
-            (lead,) = _leads(own, Stored.of(alone, (0,)), ("best@3",))
-            rows.append([f"`{name}`, less its warm-up", "", "", lead])
+        if not place(alone := f"{name}-warm-up", 0).exists():
+            rows.append(_gain(name, own, before))
+            continue
+        warmed = Stored.of(alone, (0,))
+        rows += [_gain(alone, warmed, before), _gain(name, own, before)]
+        rows.append([f"`{name}`, less its warm-up", "", "", *_leads(own, warmed, ("best@3",))])
     return _table(["", "best@1", "best@3", "Gain in best@3", "Entropy kept", "Cut off"], rows)
 
 
