@@ -129,8 +129,9 @@ class Engine(Plugin):
                 place += 1
         return groups
 
-    def end_episodes(self) -> None:
-        """No later request goes on from the turns so far, so what was kept for them can go."""
+    def drop_kept(self) -> None:
+        """The episodes or the rounds of distinct draws are over, so what was kept for them can
+        go."""
 
     def close(self) -> None:
         """Frees what `load` took. Scoring follows, and may need the same device."""

@@ -80,6 +80,7 @@ def draw_distinct(
     """In rounds, each from what the model has left once the earlier replies are ruled out."""
     while unfinished := [each for each in drawings if len(each.kept) < each.wanted]:
         _draw_round(task, engine, unfinished, sampling, seed, on_reply)
+    engine.drop_kept()
     return [each.kept for each in drawings]
 
 

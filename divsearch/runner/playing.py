@@ -44,7 +44,7 @@ def play(
             say("The environment needs the main thread, so its episodes now take turns there.")
             task._needs_main_thread = True
             played = _play(task, engine, own, sampling, report)
-        engine.end_episodes()
+        engine.drop_kept()
         warn_of_broken_tools(played, task._known_tools)
         results += played
     return results

@@ -1,6 +1,7 @@
 import math
 import random
 from collections import Counter
+from itertools import chain
 
 import numpy as np
 import pytest
@@ -141,6 +142,28 @@ def test_a_later_turn_goes_on_from_what_was_read(monkeypatch, architecture, keep
         assert (sum(seen) == sum(map(len, news)) + sum(len(r.tokens) for r in replies)) == keeps
         pairs = zip(prompts, replies, strict=True)
         turns = [(p.opening, p[len(p.opening) :], r.tokens) for p, r in pairs][1:]
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gemma2", "qwen3_5_text"])
+@pytest.mark.parametrize(("batch_tokens", "read_again"), [(None, 0), (150, 1)])
+def test_distinct_draws_read_again_only_the_prompts_that_did_not_fit(
+    architecture, batch_tokens, read_again
+):
+    policy, seen = tiny_policy(architecture), []
+    policy.model.model.embed_tokens.register_forward_pre_hook(
+        lambda _, x: seen.extend(x[0].flatten().tolist())
+    )
+    prompts, sampling = [[n] * 30 for n in (30, 31, 32)], Sampling(max_tokens=3, draws="distinct")
+    sampler = Sampler(policy, CHAT, batch_tokens)
+    sampler.complete(prompts, [[0, 1]] * 3, sampling)
+    for seeds in ([[2, 3], [4], [5, 6, 7]], [[8], [9], [10]]):
+        seen.clear()
+        groups = sampler.complete(prompts, seeds, sampling)
+        assert sum(seen.count(prompt[0]) >= 30 for prompt in prompts) == read_again
+        afresh = Sampler(policy, CHAT).complete(prompts, seeds, sampling)
+        assert tokens_of(groups) == tokens_of(afresh)
+        for reply, expected in zip(chain(*groups), chain(*afresh), strict=True):
+            np.testing.assert_allclose(reply.log_probs_T, expected.log_probs_T, atol=2e-5)
 
 
 def test_first_and_later_turns_can_be_asked_for_together():

@@ -184,7 +184,7 @@ def test_episodes_keep_their_caches_within_the_same_budget(monkeypatch):
             prompts,
             [[turn * 12 + number] for number in range(12)],
             sampling,
-            lambda *_: totals.append(engine.turns.tokens + max(sizes[-1:], default=0)),
+            lambda *_: totals.append(engine.kept.tokens + max(sizes[-1:], default=0)),
             are_turns=True,
         )
         prompts = [
@@ -193,7 +193,7 @@ def test_episodes_keep_their_caches_within_the_same_budget(monkeypatch):
             )
             for p, (r,) in zip(prompts, replies, strict=True)
         ]
-    assert 200 < engine.turns.tokens <= 300 and max(totals) <= 1.2 * 600
+    assert 200 < engine.kept.tokens <= 300 and max(totals) <= 1.2 * 600
 
 
 @pytest.mark.parametrize(

@@ -113,9 +113,9 @@ class LocalEngine(Engine):
     ) -> list[list[Rollout]]:
         return self._sampler.generate(requests, sampling, on_reply)
 
-    def end_episodes(self) -> None:
+    def drop_kept(self) -> None:
         if self._sampler:
-            self._sampler.turns.begin_call((), 0)
+            self._sampler.kept.begin_call(())
 
     def close(self) -> None:
         self._held.close()

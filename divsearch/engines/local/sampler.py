@@ -14,10 +14,10 @@ from divsearch.core.engine import OnReply, Request
 from divsearch.core.errors import UsageError
 from divsearch.core.rollout import NO_ROOM, Rollout
 from divsearch.core.sampling import Sampling
+from divsearch.engines.local.kept_caches import Keeping, KeptCaches
 from divsearch.engines.local.plain import generate_plainly
 from divsearch.engines.local.replies import OpenReplies
 from divsearch.engines.local.scheduling import Schedule
-from divsearch.engines.local.turn_caches import TurnCaches
 from divsearch.engines.local.waiting import Waiting, WantedReply
 from divsearch.models.chat import Chat
 from divsearch.models.cpu.activations import ActivationCache
@@ -45,7 +45,7 @@ class Sampler:
     """What each reply's logits and recurrent states take out of `batch_tokens`."""
     half: HalfWeights | None = None
     """For long replies from a model in training, whose update then makes its own forward pass."""
-    turns: TurnCaches = field(default_factory=TurnCaches)
+    kept: KeptCaches = field(default_factory=KeptCaches)
 
     @cached_property
     def _memory(self) -> Memory:
@@ -84,7 +84,8 @@ class Sampler:
     ) -> list[list[Rollout]]:
         """`generate`, for prompts that are tokens already.
 
-        If the replies `are_turns`, what they have read is kept until the next call.
+        If the replies `are_turns`, what they have read is kept until the next call. Under distinct
+        draws their prompts are.
         """
         max_tokens = sampling.max_tokens
         if max_tokens is None:
@@ -119,16 +120,17 @@ class Sampler:
             if len(each.prompt) > room:
                 finish(each, NO_ROOM)
         fitting = [each for each in chain(*asked) if len(each.prompt) <= room]
-        waiting = Waiting(fitting, shared=self.policy.shares_prompt)
         budget = self.batch_tokens or self._memory.sampling_tokens()
-        self.turns.begin_call(fitting, budget // 2 if are_turns else 0)
+        keeping: Keeping = "prompts" if sampling.draws == "distinct" else None
+        self.kept.begin_call(fitting, "turns" if are_turns else keeping, budget // 2)
+        waiting = Waiting(fitting, shared=self.policy.shares_prompt, is_kept=self.kept.has)
         new_replies = partial(self._replies, sampling, max_tokens)
         half = self.half if max_tokens >= LONG_REPLY and not are_turns else None
         with self._decoding(half):
             if self.policy.shares_prompt:
                 sizes = budget, max_tokens, self.reply_tokens
                 makers = partial(self._cohort, None if half else self.activations), new_replies
-                Schedule(*sizes, self.turns, self.graphs, *makers, finish).run(waiting)
+                Schedule(*sizes, self.kept, self.graphs, *makers, finish).run(waiting)
             while waiting:
                 own = list(chain(*waiting.take(budget, max_tokens + self.reply_tokens, must=True)))
                 replies = new_replies(own)

@@ -14,8 +14,8 @@ import numpy as np
 
 from divsearch.core.arrays import Ints
 from divsearch.core.rollout import Rollout
+from divsearch.engines.local.kept_caches import KeptCaches
 from divsearch.engines.local.replies import OpenReplies
-from divsearch.engines.local.turn_caches import TurnCaches
 from divsearch.engines.local.waiting import Waiting, WantedReply
 from divsearch.models.shared_prompt.decoder import Cohort, Logits, advance
 from divsearch.models.shared_prompt.graphs import GraphedSteps, Graphs
@@ -50,7 +50,7 @@ class Schedule:
     max_tokens: int
     reply_tokens: int
     """What each reply's logits and recurrent states take out of the budget."""
-    turns: TurnCaches
+    kept: KeptCaches
     graphs: Graphs | None
     new_cohort: Callable[[Sequence[Sequence[int]], Sequence[int], int], Cohort]
     new_replies: Callable[[Sequence[WantedReply]], OpenReplies]
@@ -85,7 +85,7 @@ class Schedule:
         if not (self._paused or waiting):
             return False
         room = max(first_room(self.max_tokens), self._ended_tokens // max(1, self._ended))
-        budget = self.budget - self.turns.tokens
+        budget = self.budget - self.kept.tokens
         free = budget - sum(self._tokens(each, room) for each in self._live)
         if self._live and 2 * free < budget:
             return False
@@ -113,7 +113,10 @@ class Schedule:
         cohort = self.new_cohort(openings, counts, self.max_tokens - replies.written)
         self._live.append(_Live(wanted, replies, cohort, replies.open_N))
         so_far = [[*wanted[number].so_far, *replies.tokens(number)] for number in numbers]
-        self._extend(self._live[-1], cohort.start(so_far, self.turns.take(own)))
+        logits = cohort.start(so_far, self.kept.take(own))
+        if not any(so_far):
+            self.kept.keep_prompts(cohort, logits)
+        self._extend(self._live[-1], logits)
 
     def _tokens(self, live: _Live, room: int = 0) -> int:
         """What a cohort takes of the budget at its next step, or when its replies have `room`."""
@@ -121,7 +124,7 @@ class Schedule:
         return live.cohort.cache.tokens_with(count, room) + count * self.reply_tokens
 
     def _make_room(self) -> None:
-        while self.turns.tokens + sum(map(self._tokens, self._live)) > self.budget:
+        while self.kept.tokens + sum(map(self._tokens, self._live)) > self.budget:
             if slack := [x for x in self._live if x.cohort.cache.slots > len(x.replies.open_N)]:
                 for each in slack:
                     each.cohort.cache.keep_only(each.open_N, frees=True)
@@ -138,7 +141,7 @@ class Schedule:
             rollout = live.replies.rollout(number, wanted.prompt)
             tokens = (*wanted.so_far, *(rollout.tokens or ()))
             live.cohort.end(reply, tokens)
-            self.turns.keep(wanted.opening, tokens, live.cohort, reply)
+            self.kept.keep_turn(wanted.opening, tokens, live.cohort, reply)
             self._ended += 1
             self._ended_tokens += len(rollout.tokens or ())
             self.finish(wanted, rollout)

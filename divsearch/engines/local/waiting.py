@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from divsearch.core.rollout import Rollout
@@ -38,12 +38,20 @@ WantedGroups = list[list[WantedReply]]
 
 
 class Waiting:
-    def __init__(self, wanted: Sequence[WantedReply], *, shared: bool) -> None:
+    def __init__(
+        self, wanted: Sequence[WantedReply], *, shared: bool, is_kept: Callable[[WantedReply], bool]
+    ) -> None:
+        """Replies begin together only if one pass can give all of their first logits. Those whose
+        cache `is_kept` come first, since they make room."""
         self._shared = shared
-        groups: dict[tuple[int, bool], list[WantedReply]] = {}
-        for each in wanted:
-            groups.setdefault((id(each.opening), each.is_later), []).append(each)
+        self._kinds = {each.place: (not is_kept(each), each.is_later) for each in wanted}
+        groups: dict[tuple[int, object], list[WantedReply]] = {}
+        for each in sorted(wanted, key=self._kind):
+            groups.setdefault((id(each.opening), self._kind(each)), []).append(each)
         self._groups = deque(groups.values())
+
+    def _kind(self, wanted: WantedReply) -> tuple[bool, bool]:
+        return self._kinds[wanted.place]
 
     def __bool__(self) -> bool:
         return bool(self._groups)
@@ -57,8 +65,8 @@ class Waiting:
         count = opening = later = 0
         while self._groups:
             group = self._groups[0]
-            if batch and batch[0][0].is_later != group[0].is_later:
-                break  # Their first logits would come from different passes.
+            if batch and self._kind(batch[0][0]) != self._kind(group[0]):
+                break
             opening = max(opening, len(group[0].opening))
             later = max(later, *(len(each.prompt) - len(each.opening) for each in group))
             per_group = opening if self._shared else 0

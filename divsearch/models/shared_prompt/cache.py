@@ -34,6 +34,8 @@ class ReplyCache:
     states: Layers
     prompt_places: Ints
     places: Sequence[int]
+    logits_V: Tensor | None = None
+    """Of the next token, where the reply has read its prompt alone."""
 
 
 class KVCache:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -53,15 +53,22 @@ class Cohort:
         self._places: list[list[int]] = [[] for _ in self._names_R]
         """Where `activations` has the tokens that each reply was fed."""
 
+    @property
+    def first_replies_P(self) -> Ints:
+        return np.unique(self.cache.owners_R, return_index=True)[1]
+
     def start(
         self, so_far: Sequence[Sequence[int]] = (), pasts: Sequence[ReplyCache] | None = None
     ) -> Logits:
         """Each reply goes on from its tokens `so_far`, of which its past holds all but some."""
         if pasts:
             self.cache.restore(pasts)
-            firsts = np.unique(self.cache.owners_R, return_index=True)[1]
-            self._prompt_places = [pasts[first].prompt_places for first in firsts]
+            firsts = [pasts[first] for first in self.first_replies_P]
+            self._prompt_places = [past.prompt_places for past in firsts]
             self._places = [list(past.places) for past in pasts]
+            if not any(so_far):
+                rows = [cast(Tensor, past.logits_V) for past in firsts]
+                return Logits(torch.stack(rows), self.cache.owners_R)
         else:
             logits = self._read_prompts()
             if not any(so_far):
@@ -105,7 +112,7 @@ class Cohort:
             self.activations.name(places, self.prompts[owner], tokens)
 
     def past(self, reply: int) -> ReplyCache:
-        """Of a reply that has just ended, for its next turn."""
+        """What a reply has read so far, for a later cohort to go on from."""
         owner = self.cache.owners_R[reply]
         return self.cache.past(reply, self._prompt_places[owner], self._places[reply])
 

@@ -65,7 +65,7 @@ class ServerEngine(Engine):
         self._client, self._source, self._max_length = client, source, max_length
         self._routes = {}
 
-    def end_episodes(self) -> None:
+    def drop_kept(self) -> None:
         self._routes.clear()
 
     def generate(
