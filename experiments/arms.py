@@ -22,14 +22,22 @@ def _spreadsheet(table: Path, **more: Any) -> dict[str, Any]:
 _SLOGANS = HERE.parent / "divsearch" / "authoring" / "examples" / "slogans" / "slogans.csv"
 DATA: dict[str, dict[str, Any]] = {
     "countdown": {"options": {"task.validation_size": 300, "task.test_size": 1200}},
-    "formula": {"options": {"task.validation_size": 64, "task.test_size": 500}},
+    "countdown-more": {"task": "countdown", "options": {"task.train_size": 2300}},
+    "formula": {"options": {"task.validation_size": 120, "task.test_size": 1000}},
     "writing": _spreadsheet(_SLOGANS, options={"task.grading": "none"}),
     "slogans": _spreadsheet(_SLOGANS),
     "titles": _spreadsheet(HERE / "titles" / "titles.csv"),
 }
 """What `preprocess` is given, where an arm's task is more than a name."""
-UNSEEN = {"countdown": range(800, 1200), "formula": range(200, 500)}
-"""The test problems that count, where those before them have been looked at."""
+
+
+@dataclass(frozen=True)
+class Unseen:
+    """The problems that count as the test, where those before them have been looked at."""
+
+    data: str
+    split: str
+    ids: range
 
 
 @dataclass(frozen=True)
@@ -41,6 +49,8 @@ class Tuning:
     """Beside the last."""
     blends: tuple[float, ...]
     temperatures: tuple[float, ...]
+    draws: str = "independent"
+    """On Countdown. Distinct ones are slow, so the first seed chooses for all."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +62,7 @@ class Arm:
     tuning: Tuning | None = None
     draws: str = "independent"
     """In the test."""
+    unseen: Unseen | None = None
     also_measured: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Other settings under which the test's replies are stored, by the suffix of their name."""
     task: str = "maze"
@@ -104,8 +115,15 @@ def on_smollm(task: str, seeds: tuple[int, ...], recipe: str | None = None) -> A
     return Arm(None, seeds=seeds, task=task, recipe=path, pretrained=SMOLLM, shares_start=True)
 
 
-_COUNTDOWN = on_smollm("countdown", SEEDS)
-_FORMULA = replace(on_smollm("formula", SEEDS), tuning=Tuning("best@16", 16, (1, 0.5), (1, 1.3)))
+_COUNTDOWN = replace(
+    on_smollm("countdown", SEEDS), unseen=Unseen("countdown", "test", range(800, 1200))
+)
+_FORMULA = replace(
+    on_smollm("formula", SEEDS),
+    tuning=Tuning("best@16", 32, (1, 0.5), (1, 1.3)),
+    unseen=Unseen("formula", "test", range(500, 1000)),
+    draws="stratified",
+)
 _ON_COUNTDOWN = replace(_COUNTDOWN, tuning=Tuning("pass@16", 22, (1, 0.5), (1, 1.3)))
 COUNTDOWN = {
     "countdown-before": _ON_COUNTDOWN,
@@ -116,6 +134,18 @@ DISTINCT = {
     f"{name}-distinct": replace(arm, draws="distinct")
     for name, arm in COUNTDOWN.items()
     if arm.method
+}
+# The test split's later puzzles are harder than validation's. The train split is larger, so the
+# puzzles after the 2,000 that a run draws from are not.
+BEST_DRAWS = {
+    f"countdown-{method}-distinct": replace(
+        _COUNTDOWN,
+        method=method,
+        tuning=Tuning("pass@16", 22, (1, 0.5), (0.7, 1), "distinct"),
+        draws="distinct",
+        unseen=Unseen("countdown-more", "train", range(2000, 2300)),
+    )
+    for method in ("grpo", "group-vpo")
 }
 UNTUNED = {f"countdown-{method}": replace(_COUNTDOWN, method=method) for method in ("grpo", "mupo")}
 TUNED_MAZE = {
@@ -158,6 +188,7 @@ MAZE_RATES = {
     for rate in (3e-4, 1e-3, 3e-3, None)
 }
 ARMS = EQUAL_ROLLOUTS | EQUAL_TOKENS | ABLATIONS | BEST | HARD | FOG
-APART = COUNTDOWN | DISTINCT | UNTUNED | FORMULA | TUNED_MAZE | WRITING | OWN_DATA | MAZE_RATES
+APART = COUNTDOWN | DISTINCT | BEST_DRAWS | UNTUNED | FORMULA
 """These are made a seed at a time, and not by a sweep."""
+APART |= TUNED_MAZE | WRITING | OWN_DATA | MAZE_RATES
 ARMS |= APART

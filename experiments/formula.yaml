@@ -9,23 +9,21 @@ warmup:
   group_size: 8
   lr: 2.0e-4
 train:
-  steps: 80
+  steps: 160
   batch_size: 8
-  group_size: 16
+  group_size: 32
   lr_schedule: cosine
   kl: 0.0
   validate_every: 0
-  snapshot_every: 16
+  snapshot_every: 32
 sampling:
   max_tokens: 10
   draws: stratified
 engine:
   threads: 1
 methods:
-  grpo:
-    train: {lr: 2.5e-5}
   group-vpo:
-    method: {k: 12}
+    method: {k: 16}
 eval:
   metrics: [best@k]
   k: [1, 4, 16]

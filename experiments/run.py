@@ -16,9 +16,9 @@ from typing import Any
 import divsearch
 from divsearch.store.eval_folder import RESULT
 from divsearch.store.run_folder import RunFolder
-from experiments.arms import APART, ARMS, DATA, Arm
+from experiments.arms import APART, ARMS, Arm
 from experiments.stored import keep, place
-from experiments.tuned import make
+from experiments.tuned import data_folder, make
 
 FOLDER = Path("runs/experiments")
 
@@ -31,8 +31,7 @@ def enter_folder() -> None:
 
 def prepared(arm: Arm) -> tuple[Path, str | Path | None]:
     """Its data, and the model that it starts from unless that is the starter."""
-    if not (data := Path("data", arm.task)).exists():
-        divsearch.preprocess(**{"task": arm.task, "out": data, **DATA.get(arm.task, {})})
+    data = data_folder(arm.task)
     if not arm.warms_up:
         return data, arm.pretrained
     model = Path("models", arm.task) if arm.pretrained else None

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,20 +11,27 @@ from divsearch.data.folder import DataFolder
 from divsearch.evaluation.subjects import Subject
 from divsearch.store.run_folder import RunFolder
 from divsearch_tasks.countdown import CountdownTask
-from experiments.arms import UNSEEN, Arm, Tuning
+from experiments.arms import DATA, Arm, Tuning
 from experiments.exact import exact_pass
 from experiments.stored import keep
 
-CHOOSING_PUZZLES = 200
+CHOOSING_PUZZLES, CHOOSING_DISTINCT = 200, 150
+
+
+def data_folder(name: str) -> Path:
+    if not (data := Path("data", name)).exists():
+        divsearch.preprocess(**{"task": name, "out": data, **DATA.get(name, {})})
+    return data
 
 
 def make(name: str, arm: Arm, seed: int, data: Path, start: str | Path | None) -> None:
     model = trained(arm, seed, data, start) if arm.method else Path(str(start))
     flags: dict[str, Any] = {"data": data, "seed": seed, "recipe": arm.recipe}
     options = {"sampling.draws": arm.draws}
-    if unseen := UNSEEN.get(arm.task):
-        flags["ids"] = Path(f"{arm.task}-ids.txt")
-        flags["ids"].write_text("".join(f"{number}\n" for number in unseen))
+    if unseen := arm.unseen:
+        ids = Path(f"{unseen.data}-ids.txt")
+        ids.write_text("".join(f"{number}\n" for number in unseen.ids))
+        flags |= {"data": data_folder(unseen.data), "split": unseen.split, "ids": ids}
 
     def tested(choice: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, Any]:
         settings = dict(choice["chosen"])
@@ -37,7 +45,8 @@ def make(name: str, arm: Arm, seed: int, data: Path, start: str | Path | None) -
             alone = divsearch.evaluate(f"{model}@0", options=options, **flags)
             keep(f"{name}-warm-up", seed, alone, [])
     elif arm.task == "countdown":
-        result = tested(_exact_choice(model, tuning, data, is_run=bool(arm.method)), {})
+        chooser = trained(arm, 0, data, start) if tuning.draws == "distinct" else model
+        result = tested(_countdown_choice(chooser, arm, tuning, data), {})
     else:
         vary = {"temperature": tuning.temperatures}
         vary |= {"blend": tuning.blends} if arm.method else {}
@@ -69,17 +78,33 @@ def exact_validation(
     return exact_pass(model, blend, temperatures, problems, (1, 16))
 
 
-def _exact_choice(model: Path, tuning: Tuning, data: Path, *, is_run: bool) -> dict[str, Any]:
+def _distinct_validation(
+    model: str | Path, data: Path, blend: float, temperatures: Sequence[float], arm: Arm
+) -> Mapping[float, Mapping[str, float]]:
+    flags: dict[str, Any] = {"data": data, "recipe": arm.recipe, "limit": CHOOSING_DISTINCT}
+    found = {}
+    for temperature in temperatures:
+        options = {"eval.blend": blend, "sampling.temperature": temperature}
+        result = divsearch.evaluate(
+            model, split="validation", options=options | {"sampling.draws": "distinct"}, **flags
+        )
+        found[temperature] = {"pass@16": result["metrics"]["pass@16"]["value"]}
+    return found
+
+
+def _countdown_choice(model: Path, arm: Arm, tuning: Tuning, data: Path) -> dict[str, Any]:
     """In the form of a result's `choice`. It is kept beside the model, for its other arms."""
-    if (kept := model.with_name(f"{model.name}-choice.json")).exists():
+    if (kept := model.with_name(f"{model.name}-{tuning.draws}.json")).exists():
         return dict(json.loads(kept.read_bytes()))
+    is_run, is_exact = bool(arm.method), tuning.draws == "independent"
+    measured = exact_validation if is_exact else partial(_distinct_validation, arm=arm)
     last = len(RunFolder(model).history()) if is_run else None
     tried: list[dict[str, Any]] = []
     for step in (tuning.early_step, last) if is_run else (None,):
         for blend in tuning.blends if is_run else (1,):
             named = f"{model}@{step}" if step else model
             of_run = {"step": step, "eval.blend": blend} if is_run else {}
-            found = exact_validation(named, data, blend, tuning.temperatures)
+            found = measured(named, data, blend, tuning.temperatures)
             tried += [
                 {"settings": of_run | {"sampling.temperature": temperature}, "metrics": metrics}
                 for temperature, metrics in found.items()
