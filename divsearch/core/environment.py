@@ -17,6 +17,8 @@ HUB_ENVIRONMENT = {
     # Otherwise transformers asks a hub service to convert checkpoints, from a hidden thread.
     "DISABLE_SAFETENSORS_CONVERSION": "1",
 }
+PATH_OPENINGS = (".", "~", "runs/", "models/", "evals/", "data/")
+"""A mistyped `runs/vpo` has the form of a hub id, and must not fetch a stranger's model."""
 
 
 def cache_folder() -> Path:
@@ -81,7 +83,7 @@ def quiet_hub() -> None:
 def loading_model(name: str, option: str) -> Iterator[None]:
     """Turns a failure to find or read the model `name` into the user's mistake."""
     fix = f"Give {option} a Hugging Face model folder, or a hub id that this machine can reach."
-    is_path = name.startswith((".", "~")) or Path(name).is_absolute() or name.count("/") > 1
+    is_path = name.startswith(PATH_OPENINGS) or Path(name).is_absolute() or name.count("/") > 1
     if is_path and not Path(name).is_dir():
         raise UsageError(f"The model folder {name} does not exist.", fix)
     quiet_hub()

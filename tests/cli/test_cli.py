@@ -111,6 +111,7 @@ def test_a_terminal_gets_a_live_display(cli, mazes, monkeypatch):
         ("train DATA --method mupo --set train.group_size=8", "need 9", "train.group_size"),
         ("train DATA --method mupo --set embedder.model=./no", "./no does not", "embedder.model"),
         ("train DATA --method vpo --model ./nowhere", "does not exist", "--model"),
+        ("train DATA --method vpo --model runs/vop", "runs/vop does not exist", "--model"),
         ("train DATA --method vpo --model SHORT", "too long", "longer context"),
         ("train DATA --method vpo --set sampling.max_tokens=9999", "too long", "max_tokens to"),
         ("eval DATA SHORT", "too long", "longer context"),

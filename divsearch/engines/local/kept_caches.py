@@ -58,8 +58,8 @@ class KeptCaches:
         return caches if len(caches) == len(wanted) else None
 
     def keep_turn(self, opening: Sequence[int], tokens: Tokens, cohort: Cohort, reply: int) -> None:
-        if self._keeping == "turns" and self._claim(opening := tuple(opening), tokens):
-            self._kept[opening][tokens] = cohort.past(reply)
+        if self._keeping == "turns" and self._claim(name := tuple(opening), tokens):
+            self._kept[name][tokens] = cohort.past(reply)
 
     def keep_prompts(self, cohort: Cohort, logits: Logits) -> None:
         """Of a cohort that has read its prompts, and nothing after them."""
@@ -69,8 +69,8 @@ class KeptCaches:
             cohort.prompts, cohort.first_replies_P, logits.values_UV, strict=True
         ):
             # Different images have the same tokens.
-            if not isinstance(prompt, ImagePrompt) and self._claim(opening := tuple(prompt), ()):
-                self._kept[opening][()] = replace(cohort.past(reply), logits_V=logits_V.clone())
+            if not isinstance(prompt, ImagePrompt) and self._claim(name := tuple(prompt), ()):
+                self._kept[name][()] = replace(cohort.past(reply), logits_V=logits_V.clone())
 
     def _claim(self, opening: Tokens, tokens: Tokens) -> bool:
         """Counts a cache in, if it is new and there is room."""
