@@ -9,18 +9,16 @@ from typing import TYPE_CHECKING, Any, cast
 from divsearch.config.defaults import LOSSES, fit_overlong, resolve_train
 from divsearch.config.identity import input_pins
 from divsearch.config.layers import check_recipe_evaluation, training_config
-from divsearch.config.metrics import DISTINCT, UTILITY, TextMetric, text_metrics
 from divsearch.config.options import ClusterOptions, ResolvedTrainOptions
 from divsearch.config.recipe import Recipe
 from divsearch.config.tree import Arguments, Config
 from divsearch.core.console import muted, say, warn
 from divsearch.core.environment import TRACKERS
-from divsearch.core.episode import EpisodeTask, check_one_answer, most_written
+from divsearch.core.episode import EpisodeTask, most_written
 from divsearch.core.errors import UsageError, unknown_name
 from divsearch.core.estimator import Estimator, Step
 from divsearch.core.messages import Message
 from divsearch.core.problem import Problem
-from divsearch.core.sameness import Rule
 from divsearch.core.sampling import Sampling
 from divsearch.core.task import Task
 from divsearch.data.folder import DataFolder
@@ -35,7 +33,14 @@ from divsearch.store.model_folder import STARTER
 from divsearch.store.model_pins import model_pins
 from divsearch.store.run_folder import DataReference, RunConfig, RunFolder, TrainingData
 from divsearch.store.snapshots import model_location, starting_model
+from divsearch.training.checks import (
+    check_draws_on_verl,
+    check_images_on_verl,
+    check_part,
+    check_sampling,
+)
 from divsearch.training.hardware import BACKENDS, choose_backend, size_cluster
+from divsearch.training.meanings import sameness_rules
 from divsearch.training.mixture import (
     Part,
     batches_in_an_epoch,
@@ -87,7 +92,7 @@ class Plan(Config):
     @cached_property
     def comparers(self) -> Mapping[str, Sameness]:
         """Of meanings, by the name of each part, if the method or the validation needs them."""
-        rules = _sameness_rules(self, self.parts)
+        rules = sameness_rules(self, self.parts)
         made = {rule: Sameness(self.sameness, rule, self.embedder) for rule in rules.values()}
         return {name: made[rule] for name, rule in rules.items()}
 
@@ -106,24 +111,6 @@ class Plan(Config):
         played = [cast(EpisodeTask, part.task) for part in self.parts if part.task.has_episodes]
         written = [most_written(task, limit) for task in played]
         return min(2 * max(written), self.source.chat.context or sys.maxsize) if played else limit
-
-
-def validation_metrics(config: Config) -> list[TextMetric]:
-    named, k = config.train.validate_metrics, config.train.validate_k
-    if named is None and config.method and config.method.compares_meanings:
-        return [TextMetric(DISTINCT, k), TextMetric(UTILITY, k)]
-    if others := [text for text in named or () if not text_metrics([text])]:
-        raise UsageError(
-            f"train.validate_metrics takes metrics of text, and '{others[0]}' is none.",
-            "Use distinct@K, vendi@K, self-bleu@K or utility@K. best@k is always measured.",
-        )
-    return text_metrics(named or (), [k])
-
-
-def _sameness_rules(config: Config, parts: Sequence[Part]) -> dict[str, Rule]:
-    validates = any(metric.compares_meanings for metric in validation_metrics(config))
-    compares = validates or (config.method and config.method.compares_meanings)
-    return {part.name: config.sameness.rule_for(part.task) for part in parts if compares}
 
 
 def ask(estimator: Estimator, source: "ModelSource", problem: Problem, step: Step) -> Question:
@@ -162,22 +149,13 @@ def make_training_plan(
     )
     task, method, engine = config.task, config.method, config.engine
     assert method and config.embedder and isinstance(engine, LocalEngine)
-    if config.sampling.temperature == 0:
-        raise UsageError(
-            "At temperature 0 a group's rollouts are all the same, so there is nothing to learn.",
-            "Set sampling.temperature above 0.",
-        )
-    if config.sampling.draws == "distinct":
-        raise UsageError(
-            "Distinct draws are not samples of the model, so they would give a wrong gradient.",
-            "Train with sampling.draws=stratified, and use distinct draws in `eval`.",
-        )
+    check_sampling(config.sampling)
     evaluation = section(arguments.recipe.fields, "eval") or (stored.eval if stored else {})
     check_recipe_evaluation(evaluation, registry, task.name)
     whole = read_parts(folders, config, stored)
     shares_of(whole, config.train.shares)
     for part in whole:
-        _check_part(part, method, config.train.replay_share)
+        check_part(part, method, config.train.replay_share)
         check_draws(config.sampling, engine, part.task)
 
     # A dry run for a named size of GPU needs none here.
@@ -186,11 +164,8 @@ def make_training_plan(
     )
     device = "cuda" if is_imagined else engine.device
     cluster, reason = _hardware(arguments, stored, config.cluster, device)
-    if cluster and config.sampling.draws != "independent":
-        raise UsageError(
-            "veRL's servers draw each reply by itself, so they cannot make stratified draws.",
-            "Train with --backend local, or set sampling.draws=independent.",
-        )
+    if cluster:
+        check_draws_on_verl(config.sampling)
 
     def resolve(parts: Sequence[Part]) -> ResolvedTrainOptions:
         counts = sum(len(part.train) for part in parts), batches_in_an_epoch(parts, config.train)
@@ -224,10 +199,10 @@ def make_training_plan(
     train = resolve(parts)
     flag_scarce(parts, train)
     if cluster:
-        _check_images_on_verl(source, [problem for part in parts for problem in part.train])
+        check_images_on_verl(source, [problem for part in parts for problem in part.train])
     train = fit_overlong(train, loss, sampling.max_tokens or 0)
 
-    rules = set(_sameness_rules(config, parts).values())
+    rules = set(sameness_rules(config, parts).values())
     for rule in rules:
         Sameness(config.sameness, rule, config.embedder)  # It refuses a missing threshold.
     embedder = config.embedder if "embeddings" in method.needs or "embedder" in rules else None
@@ -302,33 +277,6 @@ def _reference(folder: DataFolder, whole: Part, kept: Part) -> DataReference:
         held_out_by_id=folder.held_out_by_id,
         too_long=len(problems) - len(kept.train) - len(kept.validation),
     )
-
-
-def _check_part(part: Part, method: Estimator, replay_share: float) -> None:
-    if not part.task.has_scores:
-        raise UsageError(
-            "Nothing scores these prompts, so training could not tell a good reply from nonsense.",
-            part.task.scoring_hint,
-        )
-    check_one_answer(part.task, method.answers_per_rollout)
-    if part.task.has_episodes and replay_share:
-        raise UsageError(
-            f"An episode of '{part.task.name}' cannot be scored again without its environment.",
-            "Leave train.replay_share at 0.",
-        )
-    for problem in (*part.train, *part.validation):
-        method.check_problem(problem)
-
-
-def _check_images_on_verl(source: "ModelSource", problems: Sequence[Problem]) -> None:
-    """A micro-batch with no image crashes veRL's Qwen2-VL code, and hangs SmolVLM's ranks."""
-    vision, plain = source.chat.vision, [problem for problem in problems if not problem.images]
-    if vision and plain and vision.model_type != "qwen3_vl":
-        raise UsageError(
-            f"Problem '{plain[0].id}' has no image, and veRL cannot train {source.name} on such "
-            "a one.",
-            "Give every problem an image, use Qwen3-VL, or train with --backend local.",
-        )
 
 
 def _experiment(arguments: Arguments, stored: RunConfig | None) -> tuple[str | None, str, int]:

@@ -23,9 +23,10 @@ from divsearch.search.best import best_curve
 from divsearch.store.atomic import building, write_whole
 from divsearch.store.run_folder import RunFolder
 from divsearch.store.snapshots import BEST, WEIGHTS, Snapshots, best_step
+from divsearch.training.meanings import validation_metrics
 from divsearch.training.metrics import Metrics, mean, rollout_metrics
 from divsearch.training.mixture import Part
-from divsearch.training.plan import Plan, ask, validation_metrics
+from divsearch.training.plan import Plan, ask
 
 KEPT = ("diversity", "unparsed", "truncated", "failed")
 
