@@ -224,3 +224,11 @@ def _labels(arms: Sequence[Sequence[Evaluation]]) -> list[str]:
         next((name for name in own if counts[name] == 1), path)
         for own, path in zip(names, spare, strict=True)
     ]
+
+
+def is_across_seeds(*pair: Arm) -> bool:
+    """A model that is no run's, such as the untrained one, has no other seed to try."""
+    has_several = [len(arm.by_seed) > 1 for arm in pair]
+    return any(has_several) and all(
+        own or not arm.first.result["run"] for own, arm in zip(has_several, pair, strict=True)
+    )

@@ -1,78 +1,36 @@
 """Each arm's metrics, and its paired differences from the first."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
-from functools import cache, partial
-from itertools import compress
+from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from divsearch.config.metrics import UTILITY, lower_is_better
 from divsearch.config.options import DEFAULT_KS
-from divsearch.core.arrays import Bools, Floats
+from divsearch.core.arrays import Floats
 from divsearch.core.errors import UsageError
 from divsearch.core.wording import counted
 from divsearch.evaluation.failures import too_many_failed
-from divsearch.evaluation.scales import Scales
-from divsearch.registry.settings import settings_in_words
-from divsearch.report.arms import Arm, interval_of, references, scales_of
+from divsearch.report.arms import Arm, is_across_seeds, references, scales_of
+from divsearch.report.columns import Column, lacking
+from divsearch.report.crossings import crossings
 from divsearch.report.evaluations import POINT, Evaluation
+from divsearch.report.notes import choice_notes, problem_notes, star_notes
 from divsearch.report.tables import by_reason
-from divsearch.search.intervals import TAIL, Interval, Scale
-from divsearch.search.stars import Claim, shared_tail, stars
+from divsearch.search.stars import stars
 from divsearch.store.formats import FORMAT
 
 GROW_WITH_THE_POOL = ("distinct-answers", "pareto-count", "trade-off")
 DIVERSITY_METHODS = ("vpo", "group-vpo", "mupo", "novelty")
-EVERY_K_UP_TO = 256
-LEVEL = 1e-9
-
-
-@dataclass(frozen=True)
-class Column:
-    """One metric, on the problems where every arm has it."""
-
-    values: Sequence[Floats]
-    """Each arm's, by extreme, seed and problem."""
-    families: Sequence[int]
-    scale: Scale
-    lower_is_better: bool = False
-
-    def interval(self, arm: int, less: int | None = None, tail: float = TAIL) -> Interval:
-        known_P = ~_lacking(self.values)
-        families = list(compress(self.families, np.ravel(known_P)))
-        other_XSP = None if less is None else self.values[less][..., known_P]
-        own_XSP = self.values[arm][..., known_P]
-        return interval_of(own_XSP, families, self.scale, less=other_XSP, tail=tail)
-
-    def differs(self, arm: int, *others: int) -> Claim:
-        """From each of the others, of which the first is the closest."""
-        gaps_P = self.values[arm][0].mean(axis=0) - self.values[others[0]][0].mean(axis=0)
-        return Claim(
-            np.where(_lacking(self.values), np.nan, gaps_P),
-            lambda tail: all(self.interval(arm, other, tail).excludes_zero for other in others),
-        )
-
-    def ranking(self) -> list[int]:
-        means = [own_XSP[0][:, ~_lacking(self.values)].mean() for own_XSP in self.values]
-        return sorted(range(len(means)), key=means.__getitem__, reverse=not self.lower_is_better)
 
 
 def comparison(arms: Sequence[Arm], asked: Sequence[str] = ()) -> dict[str, Any]:
     stored = (name for arm in arms for e in arm.evaluations for name in e.result["metrics"])
     columns: dict[str, Column] = {}
-    scales, families, notes, left_out = scales_of(arms), arms[0].families, [], {}
-    if seen := len(arms[0].first.left_out):
-        notes.append(
-            f"The table leaves out {counted(seen, 'problem')} that a model trained on, or whose "
-            "family it did."
-        )
-    elif any(each.trained_on for arm in arms for each in arm.evaluations):
-        notes.append("Every problem is in a model's training data, so these are no test scores.")
-    if starts := [a.label for a in arms if (a.first.result["run"] or {}).get("steps") == 0]:
-        notes.append(f"{', '.join(starts)}: the format warm-up alone, before any RL.")
-    notes += _choice_notes(arms)
+    scales, families, left_out = scales_of(arms), arms[0].families, {}
+    notes = [*problem_notes(arms), *choice_notes(arms)]
     for metric in _expanded(asked, arms) or sorted(dict.fromkeys(stored), key=_order):
         found = _comparable(metric, arms)
         if isinstance(found, str) and asked:
@@ -83,9 +41,9 @@ def comparison(arms: Sequence[Arm], asked: Sequence[str] = ()) -> dict[str, Any]
             is_share = _described(metric, arms[0]).get("is_share", False)
             scale = scales.of_metric(metric, np.concatenate(found, axis=None), is_share=is_share)
             columns[metric] = Column(found, families, scale, lower_is_better(metric))
-            if lacking := _lacking(found).sum():
+            if count := lacking(found).sum():
                 notes.append(
-                    f"{metric} leaves out {counted(lacking, 'problem')} on which a run lacks it."
+                    f"{metric} leaves out {counted(count, 'problem')} on which a run lacks it."
                 )
     notes += by_reason(left_out, "left out")
     if not columns:
@@ -114,21 +72,8 @@ def comparison(arms: Sequence[Arm], asked: Sequence[str] = ()) -> dict[str, Any]
         "runs": rows,
         "leads": _leads(arms, columns) if len(arms) > 1 else {},
         "against_grpo": _against_grpo(arms, columns, against, differences),
-        "notes": [*_star_notes(arms, rows), *notes],
+        "notes": [*star_notes(arms, rows), *notes],
     }
-
-
-def _choice_notes(arms: Sequence[Arm]) -> list[str]:
-    """What was chosen on validation, for each seed in turn, and the kind of draws."""
-    notes = []
-    for arm in arms:
-        choices = [each.result["choice"] for each in arm.evaluations if each.result["choice"]]
-        if chosen := "; ".join(filter(None, (settings_in_words(c["chosen"]) for c in choices))):
-            notes.append(f"For {arm.label}, {choices[0]['metric']} on validation chose {chosen}.")
-    kinds = {each.draws for arm in arms for each in arm.evaluations}
-    if len(kinds) == 1 and "independent" not in kinds:  # Otherwise a label or a choice says so.
-        notes.append(f"The draws are {kinds.pop()}.")
-    return notes
 
 
 def _differences(
@@ -178,7 +123,7 @@ def _against_grpo(
         differences = _differences(arms, columns, [rival] * len(arms))
     return {
         "rival": arms[rival].label,
-        "across_seeds": all(_is_across_seeds(arms[index], arms[rival]) for index in diverse),
+        "across_seeds": all(is_across_seeds(arms[index], arms[rival]) for index in diverse),
         "gaps": {m: {arms[i].label: differences[i][m] for i in diverse} for m in metrics},
     }
 
@@ -198,34 +143,10 @@ def _leads(arms: Sequence[Arm], columns: Mapping[str, Column]) -> dict[str, Any]
             "significant": starred[metric],
             "ahead": arms[top].label,
             "behind": arms[second].label,
-            "across_seeds": _is_across_seeds(arms[top], arms[second]),
+            "across_seeds": is_across_seeds(arms[top], arms[second]),
         }
         for metric, (top, second, *_) in ranked.items()
     }
-
-
-def _is_across_seeds(*pair: Arm) -> bool:
-    """A model that is no run's, such as the untrained one, has no other seed to try."""
-    has_several = [len(arm.by_seed) > 1 for arm in pair]
-    return any(has_several) and all(
-        own or not arm.first.result["run"] for own, arm in zip(has_several, pair, strict=True)
-    )
-
-
-def _star_notes(arms: Sequence[Arm], rows: Sequence[dict[str, Any]]) -> list[str]:
-    """Luck in training can earn a star, unless each trained side has several seeds."""
-    labels = [
-        arm.label
-        for arm, row in zip(arms, rows, strict=True)
-        if any(gap["significant"] for gap in row["differences"].values())
-        and not _is_across_seeds(arm, arms[0])
-    ]
-    note = (
-        f"* For {', '.join(labels)}, a star is a difference between these two models, and not "
-        "between methods: another training seed may undo it. To compare methods, train each with "
-        "three or more values of --seed, and name all the runs."
-    )
-    return [note] if labels else []
 
 
 def _expanded(asked: Sequence[str], arms: Sequence[Arm]) -> list[str]:
@@ -264,7 +185,7 @@ def _comparable(metric: str, arms: Sequence[Arm]) -> list[Floats] | str:
         return "the rules for which replies are the same differ"
     if metric in GROW_WITH_THE_POOL and len({arm.pool_size for arm in arms}) > 1:
         return "it grows with the pool, and the pools differ in size"
-    if _lacking(values).all():
+    if lacking(values).all():
         return "no problem has it in every evaluation"
     return values
 
@@ -277,10 +198,6 @@ def _why_none(metric: str, arm: Arm) -> str:
             return f", since {why}"
     is_unsolvable = metric.startswith("pass@") and "pass" not in arm.curves
     return ", since nothing says what solves a problem" * is_unsolvable
-
-
-def _lacking(values: Sequence[Floats]) -> Bools:
-    return np.isnan(np.concatenate([own_XSP[0] for own_XSP in values])).any(axis=0)
 
 
 def _row(arm: Arm, index: int, columns: Mapping[str, Column]) -> dict[str, Any]:
@@ -310,49 +227,3 @@ def _described(metric: str, arm: Arm) -> dict[str, Any]:
         return result["metrics"][metric]
     hides = any(problem["hidden"] for problem in arm.first.problems)
     return {"is_share": point[1] == "pass", "oracle": hides}
-
-
-def budgets(most: int, dense_up_to: int = EVERY_K_UP_TO) -> list[int]:
-    """Every k at first, and then a few dozen spread on a log scale."""
-    spread = np.geomspace(1, max(1, most), 48).round().astype(int).tolist()
-    return sorted(k for k in {*range(1, dense_up_to + 1), *spread} if k <= most)
-
-
-def crossings(
-    arms: Sequence[Arm], index: int, against: int, scales: Scales
-) -> list[dict[str, Any]]:
-    """Each k at which an arm and its reference change places, and from which the new lead is clear.
-
-    That allows for looking at every k of both curves, and at every arm.
-    """
-    reference, other = pair = arms[against], arms[index]
-    if not (index and reference.curves and other.curves) or not (
-        ks := budgets(min(reference.pool_size, other.pool_size))
-    ):
-        return []
-    names, families = min(reference.curves, other.curves, key=len), reference.families
-    curves = {name: [arm.curve(name, ks) for arm in pair] for name in names}
-    gaps = {name: (ours[0].mean(0) - its[0].mean(0)).T for name, (its, ours) in curves.items()}
-
-    @cache
-    def tail() -> float:
-        return shared_tail(np.concatenate(list(gaps.values())), families, TAIL / (len(arms) - 1))
-
-    found = []
-    for name, values in curves.items():
-        scale = scales.of_metric(name, np.concatenate(values, axis=None), is_share=name == "pass")
-        lead, latest = 0, None
-        for at, (k, gap) in enumerate(zip(ks, gaps[name].mean(axis=1), strict=True)):
-            if abs(gap) < LEVEL:
-                continue
-            if lead and np.sign(gap) != lead:
-                ahead, behind = (other, reference) if gap > 0 else (reference, other)
-                latest = {"metric": f"{name}@k", "k": k, "ahead": ahead.label}
-                latest |= {"behind": behind.label, "clear_from": None}
-                found.append(latest)
-            lead = np.sign(gap)
-            if latest and latest["clear_from"] is None:
-                claim = Column([own[..., at] for own in values], families, scale).differs(1, 0)
-                if claim.holds(TAIL) and claim.holds(tail()):
-                    latest["clear_from"] = k
-    return found

@@ -3,6 +3,8 @@
 import csv
 import io
 import re
+import shutil
+import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -11,7 +13,8 @@ from rich.text import Text
 
 from divsearch.config.metrics import lower_is_better
 from divsearch.core.wording import counted
-from divsearch.report.comparison import LEVEL, headline_metrics
+from divsearch.report.comparison import headline_metrics
+from divsearch.report.crossings import LEVEL
 from divsearch.report.tables import MOST_COLUMNS, figure, plain_table, span, trouble_in
 
 Comparison = Mapping[str, Any]
@@ -30,6 +33,7 @@ LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
     "±": r"$\pm$",
 }
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+LEAST_LABEL = 12
 
 
 def title(comparison: Comparison) -> str:
@@ -201,10 +205,16 @@ def for_terminal(comparison: Comparison) -> Group:
     table = plain_table("", *header)
     for column in table.columns[1:]:
         column.no_wrap = True
+    widths = (
+        max(map(len, cells)) + 2 for cells in zip(header, *(row[2:] for row in body), strict=True)
+    )
+    room = max(LEAST_LABEL, shutil.get_terminal_size().columns - sum(widths))
     for metric, label, *figures in body:
         if metric:
             table.add_row(Text(metric, style="bold"))
-        table.add_row(Text(f" {label}"), *map(Text, figures))
+        # The table would break a model's name anywhere, and this breaks it at a hyphen.
+        lines = textwrap.fill(label, room, initial_indent=" ", subsequent_indent="  ")
+        table.add_row(Text(lines), *map(Text, figures))
     below = (Text(note, style="" if note[0] == "*" else "dim") for note in notes(comparison))
     return Group(Text(title(comparison), style="bold"), table, *below)
 

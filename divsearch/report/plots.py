@@ -16,7 +16,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormat
 from divsearch.core.arrays import Floats
 from divsearch.evaluation.scales import Scales
 from divsearch.report.arms import Arm, interval_of, scales_of
-from divsearch.report.comparison import budgets
+from divsearch.report.crossings import budgets
 from divsearch.report.evaluations import CURVES
 from divsearch.report.evolution import records_of
 from divsearch.store.evolution_folder import Program

@@ -75,6 +75,19 @@ def test_the_wide_table_fits_a_terminal_and_leaves_out_a_full_pass_rate(answered
     assert sum(len(re.findall(r"\d ± \d", row)) for row in rows) == 8
 
 
+@pytest.mark.parametrize(
+    ("columns", "line"), [(80, "  a-long-name "), (120, "Instruct-of-a-long-name ")]
+)
+def test_a_long_label_breaks_at_a_hyphen(cli, answered, monkeypatch, columns, line):
+    monkeypatch.setenv("COLUMNS", str(columns))
+    folders = [
+        answered(name, [["yes"]] * right + [["no"]] * (40 - right))
+        for name, right in (("SmolLM2-135M-Instruct-of-a-long-name", 2), ("better", 30))
+    ]
+    shown = cli("compare", *folders).stdout
+    assert line in shown
+
+
 def test_a_metric_that_is_0_throughout_is_left_out_of_tables(answered):
     folders = [answered(name, [[reply]] * 5) for name, reply in (("a", "yes"), ("b", "no"))]
     divsearch.compare(*folders, out="t.md")

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from divsearch.report.comparison import Column
+from divsearch.report.columns import Column
 from divsearch.search.intervals import SHARE, TAIL
 from divsearch.search.stars import Claim, shared_tail, stars
 from tests.support.fixtures import by_hand, slow
