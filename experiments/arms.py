@@ -130,22 +130,19 @@ COUNTDOWN = {
     "countdown-grpo-tuned": replace(_ON_COUNTDOWN, method="grpo"),
     "countdown-group-vpo-tuned": replace(_ON_COUNTDOWN, method="group-vpo"),
 }
-DISTINCT = {
-    f"{name}-distinct": replace(arm, draws="distinct")
-    for name, arm in COUNTDOWN.items()
-    if arm.method
-}
+_DISTINCT = replace(
+    _COUNTDOWN, tuning=Tuning("pass@16", 22, (1, 0.5), (0.7, 1), "distinct"), draws="distinct"
+)
 # The test split's later puzzles are harder than validation's. The train split is larger, so the
 # puzzles after the 2,000 that a run draws from are not.
-BEST_DRAWS = {
-    f"countdown-{method}-distinct": replace(
-        _COUNTDOWN,
-        method=method,
-        tuning=Tuning("pass@16", 22, (1, 0.5), (0.7, 1), "distinct"),
-        draws="distinct",
-        unseen=Unseen("countdown-more", "train", range(2000, 2300)),
+DISTINCT = {
+    f"countdown-{method or 'before'}-distinct": replace(
+        _DISTINCT, method=method, unseen=Unseen("countdown-more", "train", range(2000, 2300))
     )
-    for method in ("grpo", "group-vpo")
+    for method in (None, "grpo", "group-vpo")
+}
+DISTINCT_HARDER = {
+    f"{name}-harder": replace(_DISTINCT, method=arm.method) for name, arm in DISTINCT.items()
 }
 UNTUNED = {f"countdown-{method}": replace(_COUNTDOWN, method=method) for method in ("grpo", "mupo")}
 TUNED_MAZE = {
@@ -188,7 +185,7 @@ MAZE_RATES = {
     for rate in (3e-4, 1e-3, 3e-3, None)
 }
 ARMS = EQUAL_ROLLOUTS | EQUAL_TOKENS | ABLATIONS | BEST | HARD | FOG
-APART = COUNTDOWN | DISTINCT | BEST_DRAWS | UNTUNED | FORMULA
+APART = COUNTDOWN | DISTINCT | DISTINCT_HARDER | UNTUNED | FORMULA
 """These are made a seed at a time, and not by a sweep."""
 APART |= TUNED_MAZE | WRITING | OWN_DATA | MAZE_RATES
 ARMS |= APART

@@ -28,6 +28,7 @@ from experiments.arms import (
     COUNTDOWN,
     COUNTDOWN_LABELS,
     DISTINCT,
+    DISTINCT_HARDER,
     EQUAL_ROLLOUTS,
     EQUAL_TOKENS,
     FOG,
@@ -75,8 +76,9 @@ Row = Sequence[str | Lead]
 
 def current_page(page: Path) -> str:
     on_mazes = (tuned_maze, rates, levels, leads, tokens, ablations, best, hard, fog)
-    on_smollm = (pretrained, countdown, distinct, untuned, formula, writing, spreadsheets)
-    tables = {maker.__name__: maker for maker in (*on_mazes, *on_smollm)}
+    on_countdown = (pretrained, countdown, distinct, distinct_harder, untuned)
+    on_others = (formula, writing, spreadsheets)
+    tables = {maker.__name__: maker for maker in (*on_mazes, *on_countdown, *on_others)}
     text = page.read_text(encoding="utf-8")
     return TABLE.sub(lambda found: found[1] + tables[found[2]]() + found[3], text)
 
@@ -202,8 +204,13 @@ def countdown() -> str:
 
 
 def distinct() -> str:
-    grpo, ours = DISTINCT
-    return _study(DISTINCT, [(ours, grpo)], PASSES[1:])
+    before, grpo, ours = DISTINCT
+    return _study(DISTINCT, [(ours, grpo), (ours, before)], PASSES[1:])
+
+
+def distinct_harder() -> str:
+    before, grpo, ours = DISTINCT_HARDER
+    return _study(DISTINCT_HARDER, [(ours, grpo), (ours, before)], PASSES[1:])
 
 
 def untuned() -> str:

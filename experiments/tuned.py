@@ -45,7 +45,8 @@ def make(name: str, arm: Arm, seed: int, data: Path, start: str | Path | None) -
             alone = divsearch.evaluate(f"{model}@0", options=options, **flags)
             keep(f"{name}-warm-up", seed, alone, [])
     elif arm.task == "countdown":
-        chooser = trained(arm, 0, data, start) if tuning.draws == "distinct" else model
+        is_shared = arm.method and tuning.draws == "distinct"
+        chooser = trained(arm, 0, data, start) if is_shared else model
         result = tested(_countdown_choice(chooser, arm, tuning, data), {})
     else:
         vary = {"temperature": tuning.temperatures}
