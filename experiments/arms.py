@@ -50,7 +50,7 @@ class Tuning:
     blends: tuple[float, ...]
     temperatures: tuple[float, ...]
     draws: str = "independent"
-    """On Countdown. Distinct ones are slow, so the first seed chooses for all."""
+    """On Countdown."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,8 @@ class Arm:
     options: dict[str, Any] = field(default_factory=dict)
     seeds: tuple[int, ...] = SEEDS
     tuning: Tuning | None = None
+    chosen_by: str | None = None
+    """Where tuning is slow, the arm whose first seed chooses for this one. It is made first."""
     draws: str = "independent"
     """In the test."""
     unseen: Unseen | None = None
@@ -133,16 +135,17 @@ COUNTDOWN = {
 _DISTINCT = replace(
     _COUNTDOWN, tuning=Tuning("pass@16", 22, (1, 0.5), (0.7, 1), "distinct"), draws="distinct"
 )
+_SIDES = {f"countdown-{m or 'before'}-distinct": m for m in (None, "grpo", "group-vpo")}
+DISTINCT_HARDER = {
+    f"{name}-harder": replace(_DISTINCT, method=method, chosen_by=name)
+    for name, method in _SIDES.items()
+}
 # The test split's later puzzles are harder than validation's. The train split is larger, so the
 # puzzles after the 2,000 that a run draws from are not.
+_EASIER = Unseen("countdown-more", "train", range(2000, 2300))
 DISTINCT = {
-    f"countdown-{method or 'before'}-distinct": replace(
-        _DISTINCT, method=method, unseen=Unseen("countdown-more", "train", range(2000, 2300))
-    )
-    for method in (None, "grpo", "group-vpo")
-}
-DISTINCT_HARDER = {
-    f"{name}-harder": replace(_DISTINCT, method=arm.method) for name, arm in DISTINCT.items()
+    name: replace(_DISTINCT, method=method, chosen_by=name, unseen=_EASIER)
+    for name, method in _SIDES.items()
 }
 UNTUNED = {f"countdown-{method}": replace(_COUNTDOWN, method=method) for method in ("grpo", "mupo")}
 TUNED_MAZE = {

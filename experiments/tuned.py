@@ -1,6 +1,5 @@
 """One seed of an arm: train it, choose among its candidates on validation, and test the choice."""
 
-import json
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -13,7 +12,7 @@ from divsearch.store.run_folder import RunFolder
 from divsearch_tasks.countdown import CountdownTask
 from experiments.arms import DATA, Arm, Tuning
 from experiments.exact import exact_pass
-from experiments.stored import keep
+from experiments.stored import Stored, keep
 
 CHOOSING_PUZZLES, CHOOSING_DISTINCT = 200, 150
 
@@ -45,9 +44,11 @@ def make(name: str, arm: Arm, seed: int, data: Path, start: str | Path | None) -
             alone = divsearch.evaluate(f"{model}@0", options=options, **flags)
             keep(f"{name}-warm-up", seed, alone, [])
     elif arm.task == "countdown":
-        is_shared = arm.method and tuning.draws == "distinct"
-        chooser = trained(arm, 0, data, start) if is_shared else model
-        result = tested(_countdown_choice(chooser, arm, tuning, data), {})
+        is_first = (name, seed) == (arm.chosen_by, 0)
+        if arm.chosen_by and not is_first:
+            result = tested(Stored.of(arm.chosen_by, (0,)).results[0]["choice"], {})
+        else:
+            result = tested(_countdown_choice(model, arm, tuning, data), {})
     else:
         vary = {"temperature": tuning.temperatures}
         vary |= {"blend": tuning.blends} if arm.method else {}
@@ -94,9 +95,7 @@ def _distinct_validation(
 
 
 def _countdown_choice(model: Path, arm: Arm, tuning: Tuning, data: Path) -> dict[str, Any]:
-    """In the form of a result's `choice`. It is kept beside the model, for its other arms."""
-    if (kept := model.with_name(f"{model.name}-{tuning.draws}.json")).exists():
-        return dict(json.loads(kept.read_bytes()))
+    """In the form of a result's `choice`."""
     is_run, is_exact = bool(arm.method), tuning.draws == "independent"
     measured = exact_validation if is_exact else partial(_distinct_validation, arm=arm)
     last = len(RunFolder(model).history()) if is_run else None
@@ -111,6 +110,4 @@ def _countdown_choice(model: Path, arm: Arm, tuning: Tuning, data: Path) -> dict
                 for temperature, metrics in found.items()
             ]
     best = max(tried, key=lambda each: each["metrics"][tuning.metric])
-    choice = {"metric": tuning.metric, "chosen": best["settings"], "tried": tried}
-    kept.write_text(json.dumps(choice), encoding="utf-8")
-    return choice
+    return {"metric": tuning.metric, "chosen": best["settings"], "tried": tried}
