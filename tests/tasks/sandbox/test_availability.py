@@ -86,11 +86,12 @@ def is_running(pid):
 def test_a_sandbox_killed_from_outside_is_a_failure_and_the_next_is_new(kind):
     task, problem, honest = adding(kind, timeout=60, workers=1)
     me = psutil.Process()
-    others = set(me.children(recursive=True))
+    others, scored = set(me.children(recursive=True)), threading.Event()
 
     def kill_once_the_candidate_runs():
         while len(started := set(me.children(recursive=True)) - others) < 3:
-            time.sleep(0.05)
+            if scored.wait(0.05):  # The sandbox never started.
+                return
         time.sleep(0.5)
         for bubblewrap in started & set(me.children()):
             bubblewrap.kill()
@@ -98,8 +99,11 @@ def test_a_sandbox_killed_from_outside_is_a_failure_and_the_next_is_new(kind):
     killer = threading.Thread(target=kill_once_the_candidate_runs)
     killer.start()
     slow = f"import time; time.sleep(30)\n{honest}"
-    failure, rewards = task.score_batch([(problem, slow), (problem, honest)])
-    killer.join()
+    try:
+        failure, rewards = task.score_batch([(problem, slow), (problem, honest)])
+    finally:
+        scored.set()
+        killer.join()
     assert isinstance(failure, SandboxError)
     assert rewards == {"test_1": 1, "test_2": 1}
 
