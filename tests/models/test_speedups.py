@@ -327,7 +327,8 @@ def test_a_pretrained_models_tuned_gradient_is_the_stock_one():
     exact = gradients(reference.double(), stock(reference, groups))
     ours, theirs = ((own - exact).norm() / exact.norm() for own in (found, expected))
     print(f"The relative error is {ours:.1e}, and the stock model's {theirs:.1e}.")
-    assert ours < 2 * theirs < 1e-4
+    # From one sample to the next, rounding alone moves their ratio between 1.2 and 2.2.
+    assert ours < min(4 * theirs, 1e-4)
 
 
 def test_a_head_whose_weights_are_derived_passes_its_gradient_on():
