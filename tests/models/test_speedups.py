@@ -329,6 +329,7 @@ def test_a_pretrained_models_tuned_gradient_is_the_stock_one():
     print(f"The relative error is {ours:.1e}, and the stock model's {theirs:.1e}.")
     # From one sample to the next, rounding alone moves their ratio between 1.2 and 2.2.
     assert ours < min(4 * theirs, 1e-4)
+    assert theirs < 5e-5
 
 
 def test_a_head_whose_weights_are_derived_passes_its_gradient_on():
