@@ -17,6 +17,8 @@ from divsearch.core.rollout import Rollout
 from divsearch.core.sampling import Draws, Sampling
 from divsearch.core.seeds import content_hash
 
+Rounds = Sequence[Sequence[Rollout]]
+
 
 @dataclass(frozen=True)
 class Request:
@@ -25,8 +27,8 @@ class Request:
     """One for each reply. A reply depends on its own seed, and not on what is sampled beside it."""
     is_turn: bool = False
     """The replies are turns of episodes, so the next call is likely to go on from them."""
-    excluded: Sequence[Rollout] = ()
-    """Under distinct draws, the earlier replies that these must not be."""
+    excluded: Rounds = ()
+    """Under distinct draws, the replies of each earlier round, which these must not be."""
     withdrawn: threading.Event | None = None
     """Once it is set nobody wants these replies, and an engine may cut them short."""
 

@@ -83,10 +83,13 @@ class Rollout:
     reported_tokens: int | None = None
     """A server's count of what it generated, reasoning included."""
     reported_prompt_tokens: int | None = None
-
-    # Of an episode, whose `text` is that of the model's turns.
+    untried: Sequence[float] | None = None
+    """Under distinct draws, at each token, the probability of the tokens that neither this reply
+    nor an excluded one has there."""
     wasted_tokens: int = 0
     """Under distinct draws, those of the repeats that were drawn and dropped before this reply."""
+
+    # Of an episode, whose `text` is that of the model's turns.
     ending: Ending | None = None
     opening: Sequence[Message] = field(default=(), compare=False, repr=False)
     turns: Sequence[Message] = ()

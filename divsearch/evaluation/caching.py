@@ -66,6 +66,10 @@ class HeldEngine(ExitStack):
             self._held = key, generation.engine
         return self._held[1]
 
+    def drop_kept(self) -> None:
+        if self._held:
+            self._held[1].drop_kept()
+
     def release(self) -> None:
         """Before scoring, which may need its GPUs."""
         if not self.is_needed_again:
@@ -98,6 +102,9 @@ class CachingEngine(Engine):
     def keeps_step(self) -> bool:
         return self._generation.engine.keeps_step
 
+    def drop_kept(self) -> None:
+        self._held.drop_kept()
+
     def close(self) -> None:
         self._files.close()
         self._held.release()
@@ -114,7 +121,7 @@ class CachingEngine(Engine):
                 first = len(replies) + len(missing)
                 replies |= dict.fromkeys(range(first, first + len(request.seeds)), NO_ROOM)
                 continue
-            excluded = [reply.tokens for reply in request.excluded]
+            excluded = [[reply.tokens for reply in own] for own in request.excluded]
             prompt, seeds = content_hash([*map(_fields, request.messages), *excluded]), []
             for seed in request.seeds:
                 index, key = len(replies) + len(missing), f"{prompt[:32]}-{seed:x}"

@@ -13,7 +13,7 @@ from divsearch.core.seeds import derive_seed
 from divsearch.core.task import Task
 from divsearch.runner.scoring import score_rollouts
 
-MOST_DRAWS_FOR_EACH = 4
+MOST_WORDINGS_FOR_EACH = 4
 """A problem may have fewer different answers than the replies that are wanted."""
 
 
@@ -26,35 +26,40 @@ class Drawing:
     messages: Sequence[Message]
     wanted: int
     kept: list[Rollout] = field(default_factory=list)
-    _seen: dict[Sequence[int] | None, Rollout] = field(default_factory=dict)
+    _rounds: list[list[Rollout]] = field(default_factory=list)
+    """The replies that were new in each."""
+    _seen: set[Sequence[int] | None] = field(default_factory=set)
     _answers: set[str] = field(default_factory=set)
     _spare: list[Rollout] = field(default_factory=list)
     _drawn: int = 0
     _wasted: int = 0
 
     def request(self, seed: int) -> Request:
-        numbers = range(self._drawn, self._drawn + self.wanted - len(self.kept))
+        """A confident model gives copies of one reply in a round, so its rounds are kept small."""
+        most = 2 * len(self._rounds[-1]) if self._rounds else self.wanted
+        numbers = range(self._drawn, self._drawn + min(most, self.wanted - len(self.kept)))
         seeds = [derive_seed(seed, self.problem.id, number) for number in numbers]
-        return Request(self.messages, seeds, excluded=tuple(self._seen.values()))
+        return Request(self.messages, seeds, excluded=tuple(self._rounds))
 
     def add(self, task: Task, replies: Sequence[Rollout]) -> None:
         read = score_rollouts(
             task, [(self.problem, self.answers, r) for r in replies], graded=False
         )
-        known, self._drawn = len(self._seen), self._drawn + len(replies)
+        self._drawn += len(replies)
+        self._rounds.append(new := list[Rollout]())
         for reply, parsed in zip(replies, read, strict=True):
             answers = {answer for answer in parsed.answers if answer is not None}
             is_repeat = reply.tokens in self._seen
             if reply.tokens and not is_repeat:
-                self._seen[reply.tokens] = reply
+                self._seen.add(reply.tokens)
+                new.append(reply)
             if is_repeat or (answers and answers <= self._answers):
                 self._wasted += reply.token_count or 0
                 self._spare += [reply] * (not is_repeat)
             else:
                 self._answers |= answers
                 self._keep(reply)
-        has_none_left = len(self._seen) == known
-        if has_none_left or self._drawn >= MOST_DRAWS_FOR_EACH * self.wanted:
+        if not new or len(self._seen) >= MOST_WORDINGS_FOR_EACH * self.wanted:
             self._fill()
 
     def _keep(self, reply: Rollout) -> None:

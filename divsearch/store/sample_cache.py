@@ -21,6 +21,7 @@ KEPT = (
     "tokens",
     "log_probs_T",
     "entropy",
+    "untried",
     "reasoning",
     "reasoning_field",
     "reported_tokens",

@@ -40,15 +40,18 @@ class Say(Task):
         return {"reward": 0.0}
 
 
-@pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    folder, tokenizer = tmp_path_factory.mktemp("constant"), byte_tokenizer()
-    ids = {text: tokenizer.encode(text, add_special_tokens=False)[0] for text in "ab"} | {"": END}
-    constant_logits_model({ids[t]: float(np.log(p)) for t, p in CHANCES.items()}).save_pretrained(
-        folder
-    )
+def save_model(folder, chances):
+    tokenizer = byte_tokenizer()
+    ids = {t: tokenizer.encode(t, add_special_tokens=False)[0] if t else END for t in chances}
+    logits = {ids[text]: float(np.log(chance)) for text, chance in chances.items()}
+    constant_logits_model(logits).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return save_model(tmp_path_factory.mktemp("constant"), CHANCES)
 
 
 def draw(model, draws, problems, count, task=None, share_prompt=True, on_reply=None, **sampling):
@@ -105,6 +108,27 @@ def test_distinct_replies_are_a_sample_without_replacement(model, top_k):
 def test_a_model_with_too_few_replies_gives_them_all_and_then_repeats(model, share_prompt):
     for pool in draw(model, "distinct", 5, 9, share_prompt=share_prompt):
         assert len(pool) == 9 and {reply.text for reply in pool[:7]} == set(SCORES)
+
+
+def test_a_confident_model_still_gives_its_replies_from_the_likeliest_down(tmp_path):
+    model = save_model(tmp_path, {"a": 1, "b": 1e-7, "": 1e-18})
+    for pool in draw(model, "distinct", 20, 7):
+        ranks = [{"aa": 0, "ab": 1, "ba": 1, "bb": 2, "a": 3, "": 3, "b": 4}[r.text] for r in pool]
+        assert ranks == [0, 1, 1, 2, 3, 3, 4]
+
+
+def test_logits_that_vary_between_rounds_as_in_bfloat16_bring_no_unlikely_reply(
+    tmp_path, monkeypatch
+):
+    model, noise = save_model(tmp_path, CHANCES | {"c": 1e-7}), torch.Generator().manual_seed(0)
+
+    def rounded(logits_UV, temperature):
+        errors_V = 0.05 * torch.randn(logits_UV.shape[1], generator=noise)
+        return (logits_UV + errors_V).log_softmax(dim=-1)
+
+    monkeypatch.setattr("divsearch.engines.local.replies.tempered_log_softmax", rounded)
+    for pool in draw(model, "distinct", 100, 7):
+        assert {reply.text for reply in pool} == set(SCORES)
 
 
 def test_a_parsed_answer_is_not_repeated_and_what_that_cost_is_counted(model, monkeypatch):

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from divsearch.core.arrays import Ints
+from divsearch.core.engine import Rounds
 from divsearch.core.errors import DivsearchError
 from divsearch.core.rollout import Rollout
 from divsearch.core.sampling import Sampling
@@ -30,7 +31,7 @@ class OpenReplies:
         sampling: Sampling,
         max_tokens: int,
         chat: Chat,
-        excluded: Sequence[Sequence[Rollout]] = (),
+        excluded: Sequence[Rounds] = (),
         withdrawals: Sequence[threading.Event | None] = (),
     ) -> None:
         self._withdrawals = {reply: own for reply, own in enumerate(withdrawals) if own}
@@ -87,7 +88,7 @@ class OpenReplies:
         return open_N[~goes_N]
 
     def rollout(self, reply: int, prompt: Sequence[int]) -> Rollout:
-        length = self._lengths_R[reply]
+        length, together = self._lengths_R[reply], self._together
         tokens, log_probs_T = self.tokens(reply), self._log_probs_RT[reply]
         if not np.isfinite(log_probs_T).all():
             raise DivsearchError(
@@ -101,6 +102,7 @@ class OpenReplies:
             tokens=tuple(tokens),
             log_probs_T=log_probs_T[:length].astype(np.float64),
             entropy=float(self._entropies_R[reply] / length),
+            untried=together.untried[reply] if isinstance(together, DistinctDraws) else None,
         )
 
     def _chosen(self, logits: Logits) -> list[Tensor]:
@@ -120,10 +122,10 @@ class OpenReplies:
             return [tokens_N.float(), log_probs_UV[rows_N, tokens_N], entropies_N]
         probs_NV = self._truncated(probs_UV)[rows_N]
         tokens_N, *ends = invert(*self._together.aim(probs_NV, open_N, draws_N.astype(np.float64)))
-        log_probs_N = log_probs_UV[rows_N, tokens_N]
         if isinstance(self._together, DistinctDraws):  # Ruling it out takes its chance of a draw.
-            log_probs_N = probs_NV.gather(1, tokens_N[:, None])[:, 0].log()
-        return [tokens_N.float(), log_probs_N, entropies_N, *ends]
+            log_probs_N, untried_N = self._together.measure(probs_NV, open_N, tokens_N)
+            return [tokens_N.float(), log_probs_N, entropies_N, untried_N]
+        return [tokens_N.float(), log_probs_UV[rows_N, tokens_N], entropies_N, *ends]
 
     def _choose(self, probs_UV: Tensor, rows_N: Tensor, draws_N: Tensor) -> Tensor:
         sampling = self._sampling

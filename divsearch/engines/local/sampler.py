@@ -10,7 +10,7 @@ from itertools import chain, count
 
 import torch
 
-from divsearch.core.engine import OnReply, Request
+from divsearch.core.engine import OnReply, Request, Rounds
 from divsearch.core.errors import UsageError
 from divsearch.core.rollout import NO_ROOM, Rollout
 from divsearch.core.sampling import Sampling
@@ -79,7 +79,7 @@ class Sampler:
         on_reply: OnReply | None = None,
         *,
         are_turns: bool = False,
-        excluded: Sequence[Sequence[Rollout]] = (),
+        excluded: Sequence[Rounds] = (),
         withdrawals: Sequence[threading.Event | None] = (),
     ) -> list[list[Rollout]]:
         """`generate`, for prompts that are tokens already.

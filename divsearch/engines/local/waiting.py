@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from divsearch.core.rollout import Rollout
+from divsearch.core.engine import Rounds
 from divsearch.models.token_groups import Continued
 
 
@@ -16,7 +16,7 @@ class WantedReply:
     place: int
     prompt: Sequence[int]
     seed: int
-    excluded: Sequence[Rollout] = ()
+    excluded: Rounds = ()
     withdrawn: threading.Event | None = None
 
     @property
