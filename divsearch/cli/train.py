@@ -13,8 +13,9 @@ def train(
         str | None,
         Option(
             metavar="NAME",
-            help="grpo, vpo, group-vpo, mupo, multi-rlvr, novelty, max-at-k, maxrl, gdpo, "
-            "random-w, goal-conditioned, or a plugin's estimator. With --model, vpo by default.",
+            help="grpo, vpo, group-vpo, mupo, multi-rlvr, novelty, expert-iteration, max-at-k, "
+            "maxrl, gdpo, random-w, goal-conditioned, or a plugin's estimator. With --model, vpo "
+            "by default.",
         ),
     ] = None,
     data: Annotated[

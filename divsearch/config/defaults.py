@@ -79,6 +79,7 @@ def resolve_train(
     defaults = {
         "steps": (options.epochs or math.ceil(FEWEST_DEFAULT_STEPS / epoch)) * epoch,
         "group_size": group_size,
+        "step_kl": estimator.default_step_kl,
         "entropy_floor": estimator.default_entropy_floor,
         "loss_average": estimator.default_loss_average,
         "lora_alpha": 2 * options.lora_rank or None,

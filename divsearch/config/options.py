@@ -48,8 +48,8 @@ class TrainOptions(Options):
     """A fixed learning rate for AdamW. By default `step_kl` sets the rate as the run goes."""
     step_kl: PositiveFloat | None = None
     """How far a step may move the policy: its KL for each token, as a share of the entropy. By
-    default 0.4 over the number of steps, held between 0.002 and 0.03. It has no effect where `lr`
-    is given."""
+    default 0.4 over the number of steps, held between 0.002 and 0.03, unless the method has its
+    own. It has no effect where `lr` is given."""
     lr_schedule: Literal["constant", "cosine"] = "constant"
     """`cosine` lowers the learning rate to 0 over the run."""
     weight_decay: NonNegativeFloat = 0.01

@@ -88,6 +88,8 @@ class Estimator(Plugin):
     default_loss_average: ClassVar[LossAverage] = "token"
     default_entropy_floor: ClassVar[float] = 0.0
     """That of `train.entropy_floor`. The methods that train for diversity have 0.7."""
+    default_step_kl: ClassVar[float | None] = None
+    """That of `train.step_kl`, if it should not follow from the run's length."""
     compares_meanings: ClassVar[bool] = False
     """A group's `answers` are then equal wherever `sameness.*` finds them the same in meaning, and
     None for a reply that was cut off."""
@@ -103,6 +105,12 @@ class Estimator(Plugin):
     def needs(self) -> frozenset[Need]:
         """What the method reads beyond rewards."""
         return frozenset()
+
+    @property
+    def search_blend(self) -> float:
+        """Below 1, groups come from this blend of the trained weights with the starting ones.
+        Their rollouts are then not samples of the model, so they give no policy gradient."""
+        return 1.0
 
     def check(self, group_size: int) -> None:
         """Raise `UsageError` if the method cannot work on groups of this size."""

@@ -2,6 +2,7 @@
 
 from divsearch.core.estimator import Estimator
 from divsearch.core.plugin import hookimpl
+from divsearch.estimators.expert_iteration import ExpertIteration
 from divsearch.estimators.gdpo import GDPO
 from divsearch.estimators.goal_conditioned import GoalConditioned
 from divsearch.estimators.group_vpo import GroupVPO
@@ -18,6 +19,6 @@ from divsearch.estimators.vpo import VPO
 @hookimpl
 def divsearch_estimators() -> list[type[Estimator]]:
     return [
-        *(GRPO, VPO, GroupVPO, MUPO, Novelty),
+        *(GRPO, VPO, GroupVPO, MUPO, Novelty, ExpertIteration),
         *(MultiRLVR, MaxAtK, MaxRL, GDPO, RandomW, GoalConditioned),
     ]

@@ -23,7 +23,7 @@ from divsearch.search.stars import stars
 from divsearch.store.formats import FORMAT
 
 GROW_WITH_THE_POOL = ("distinct-answers", "pareto-count", "trade-off")
-DIVERSITY_METHODS = ("vpo", "group-vpo", "mupo", "novelty")
+DIVERSITY_METHODS = ("vpo", "group-vpo", "mupo", "novelty", "expert-iteration")
 
 
 def comparison(arms: Sequence[Arm], asked: Sequence[str] = ()) -> dict[str, Any]:

@@ -118,6 +118,7 @@ def _own_settings(run: RunConfig) -> dict[str, Any]:
         usual = cast(type[Estimator], estimator.plugin)
         implied = {"train.loss_average": usual.default_loss_average} | implied
         implied |= {"train.entropy_floor": usual.default_entropy_floor}
+        implied |= {"train.step_kl": usual.default_step_kl} if usual.default_step_kl else {}
     own = {
         key: value
         for key, value in identity(run).items()

@@ -37,6 +37,24 @@ def check_draws_on_verl(sampling: Sampling) -> None:
         )
 
 
+def check_method_on_verl(method: Estimator) -> None:
+    if method.search_blend < 1:
+        raise UsageError(
+            f"{method.name} draws its groups from a blend of two models' weights, and veRL's "
+            "servers hold only the trained ones.",
+            "Train with --backend local, on one device.",
+        )
+
+
+def check_replay(method: Estimator, replay_share: float) -> None:
+    if method.search_blend < 1 and replay_share:
+        raise UsageError(
+            f"The replies of {method.name} are not samples of the trained model, so a replayed "
+            "one has no probability ratio.",
+            "Leave train.replay_share at 0.",
+        )
+
+
 def check_part(part: Part, method: Estimator, replay_share: float) -> None:
     if not part.task.has_scores:
         raise UsageError(

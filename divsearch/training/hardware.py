@@ -15,7 +15,7 @@ CONNECT_SECONDS = 5
 
 
 def choose_backend(
-    asked: str, device: str, cluster: ClusterOptions, verl_keys: Tree
+    asked: str, device: str, cluster: ClusterOptions, verl_keys: Tree, local_method: str = ""
 ) -> tuple[str, str | None]:
     """The backend, and under `auto` the reason for it. `verl_keys` are those of `--set`."""
     demand = _demand_for_verl(cluster, verl_keys)
@@ -28,6 +28,8 @@ def choose_backend(
         return asked, None
     if demand:
         return "verl", demand
+    if local_method:
+        return "local", f"veRL cannot run {local_method}"
     if device not in ("auto", "cuda"):
         return "local", f"the model trains on the device '{device}'"
     if lack := VERL.problem() or VLLM.problem():

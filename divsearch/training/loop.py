@@ -3,6 +3,7 @@
 import shutil
 import time
 from collections.abc import Generator, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Protocol
 
@@ -54,6 +55,9 @@ class Backend(FineTunable, Protocol):
     def updates_begun(self) -> int:
         """It rises before the weights change."""
 
+    def searching(self) -> AbstractContextManager[None]:
+        """Within it, `engine` has the weights that the method draws its groups from."""
+
     def learn(self, updates: Sequence[Update], step: Step, pace: Pace) -> Metrics:
         """Makes a step's updates, and returns `learning_metrics`."""
 
@@ -97,7 +101,8 @@ def take_steps(plan: Plan, backend: Backend, run: RunFolder) -> Generator[Metric
     try:
         for index in range(start, options.steps):
             began, step, done = time.monotonic(), plan.step(index), index + 1
-            batch, dropped, metrics = sample_batch(plan, backend.engine, replay, step)
+            with backend.searching():
+                batch, dropped, metrics = sample_batch(plan, backend.engine, replay, step)
             batch, estimate = with_advantages(plan, batch, step)
             metrics |= estimate_metrics(estimate)
             with deferring_interrupts():

@@ -208,7 +208,7 @@ def figures(metrics: Mapping[str, float | None]) -> str:
 
 
 def gap_warning(plan: Plan, metrics: Mapping[str, float | None]) -> str | None:
-    allowed = LARGEST_GAP
+    allowed = LARGEST_GAP if plan.method.search_blend == 1 else math.inf
     if plan.cluster and plan.cluster.gpus:  # vLLM reports probabilities after top-k and top-p.
         allowed += math.inf if plan.sampling.top_k else -math.log(plan.sampling.top_p)
     if (gap := metrics.get("sampler_gap") or 0) <= allowed:

@@ -36,7 +36,9 @@ from divsearch.store.snapshots import model_location, starting_model
 from divsearch.training.checks import (
     check_draws_on_verl,
     check_images_on_verl,
+    check_method_on_verl,
     check_part,
+    check_replay,
     check_sampling,
 )
 from divsearch.training.hardware import BACKENDS, choose_backend, size_cluster
@@ -150,6 +152,7 @@ def make_training_plan(
     task, method, engine = config.task, config.method, config.engine
     assert method and config.embedder and isinstance(engine, LocalEngine)
     check_sampling(config.sampling)
+    check_replay(method, config.train.replay_share)
     evaluation = section(arguments.recipe.fields, "eval") or (stored.eval if stored else {})
     check_recipe_evaluation(evaluation, registry, task.name)
     whole = read_parts(folders, config, stored)
@@ -163,7 +166,7 @@ def make_training_plan(
         arguments.dry_run and config.train.gpu_memory and engine.device in ("auto", "cuda")
     )
     device = "cuda" if is_imagined else engine.device
-    cluster, reason = _hardware(arguments, stored, config.cluster, device)
+    cluster, reason = _hardware(arguments, stored, config.cluster, device, method)
     if cluster:
         check_draws_on_verl(config.sampling)
 
@@ -303,13 +306,20 @@ def _check_name(what: str, name: str, known: Collection[str]) -> None:
 
 
 def _hardware(
-    arguments: Arguments, stored: RunConfig | None, cluster: ClusterOptions | None, device: str
+    arguments: Arguments,
+    stored: RunConfig | None,
+    cluster: ClusterOptions | None,
+    device: str,
+    method: Estimator,
 ) -> tuple[ClusterOptions | None, str | None]:
     """What veRL trains on, unless the local backend trains, and why `auto` chose as it did."""
     assert cluster
     asked = arguments.backend or "auto"
     asked = stored.backend if stored and asked == "auto" else asked
-    backend, reason = choose_backend(asked, device, cluster, section(arguments.options, "verl"))
+    verl_keys = section(arguments.options, "verl")
+    local_method = method.name if method.search_blend < 1 else ""
+    backend, reason = choose_backend(asked, device, cluster, verl_keys, local_method)
     if backend == "local":
         return None, reason
+    check_method_on_verl(method)
     return size_cluster(cluster, device, dry_run=arguments.dry_run), reason

@@ -15,7 +15,7 @@ from tests.support.fixtures import json_lines, write_json_lines
 from tests.support.learning import advantages_of
 
 METHODS = ["grpo", "vpo", "multi-rlvr", "random-w", "goal-conditioned", "gdpo", "max-at-k"]
-METHODS += ["maxrl", "mupo"]
+METHODS += ["maxrl", "mupo", "expert-iteration"]
 
 
 class Signed(divsearch.Task):

@@ -66,7 +66,8 @@ def test_a_run_resumes_to_the_same_bytes(echoes, terse_llama, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "method", ["mupo", "max-at-k", "maxrl", "gdpo", "random-w", "goal-conditioned"]
+    "method",
+    ["mupo", "max-at-k", "maxrl", "gdpo", "random-w", "goal-conditioned", "expert-iteration"],
 )
 def test_every_one_answer_method_learns_from_them(echoes, terse_llama, method):
     options = BRIEF | ({"embedder.name": "ngram", "method.k": 2} if method == "mupo" else {})

@@ -17,6 +17,7 @@ from divsearch.models.memory import Memory
 from divsearch.models.saving import save_model
 from divsearch.models.token_groups import TokenGroup
 from divsearch.models.vision.families import freeze_tower
+from divsearch.training.local.blended_search import BlendedSearch
 from divsearch.training.memory.scorers import scorer_models
 from divsearch.training.memory.workload import planned_bytes
 from divsearch.training.plan import Plan
@@ -38,13 +39,15 @@ class Actor:
             _checkpoint_layers(self.policy.model)
         named = self.policy.model.named_parameters()
         self.parameters: dict[str, Tensor] = {n: p for n, p in named if p.requires_grad}
+        self.search = BlendedSearch(self.parameters, plan.method.search_blend)
         trained = sum(parameter.numel() for parameter in self.parameters.values())
         others = sum(each.bytes_on(placement.device) for each in scorer_models(plan))
+        others += self.search.bytes
         total = planned_bytes(plan, placement.device)
         self.memory = Memory.of(self.policy, trained, 2 if self._frozen else 1, others, total)
         # Prompts with other images have the same tokens, and checkpointing is for short memory.
         can_record = placement.is_plain_cpu and self.policy.shares_prompt and not self._chat.vision
-        can_record &= not options.gradient_checkpointing
+        can_record &= not options.gradient_checkpointing and self.search.share == 1
         self.activations = (
             ActivationCache(self.policy.model, self.memory.working_bytes // 2)
             if can_record

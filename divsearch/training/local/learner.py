@@ -218,6 +218,8 @@ class Learner:
             after = [policy.log_probs(piece, self._temperature) for piece in pieces]
             return kl_between(before_T, torch.cat(after))
 
+        if self._actor.search.share < 1:  # The gaps are then between two models.
+            return self._pace.settle(moved, partial(extend_update, self.optimiser))
         gaps = [m.old_log_probs_T - m.sampled_log_probs_T for m in cut]
         noise = rounding_noise(torch.cat(gaps))
         return self._pace.settle(moved, partial(extend_update, self.optimiser), noise)

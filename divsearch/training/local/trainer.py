@@ -1,7 +1,7 @@
 """The local backend: one model that samples and learns, and its checkpoints as safetensors."""
 
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 
 import torch
@@ -20,7 +20,7 @@ from divsearch.models.policy import Policy
 from divsearch.models.source import ModelSource
 from divsearch.models.supervised import SupervisedTrainer
 from divsearch.store.run_folder import RunFolder
-from divsearch.store.snapshots import WEIGHTS
+from divsearch.store.snapshots import WEIGHTS, Snapshots
 from divsearch.training.checkpoints import unloadable
 from divsearch.training.format_warmup import SupervisedUpdate
 from divsearch.training.local.actor import Actor
@@ -94,8 +94,12 @@ class LocalTrainer:
         say(f"Device: {self._actor.policy}.")
 
     def steps(self, run: RunFolder) -> Generator[Metrics, None, None]:
-        with cpu_threads(self._plan.engine.threads):
-            yield from take_steps(self._plan, self, run)
+        lines = take_steps(self._plan, self, run)
+        with cpu_threads(self._plan.engine.threads), closing(lines):
+            yield next(lines)  # Any format warm-up is then over. A blend must not undo it.
+            if (warmed_up := Snapshots(run).at(0) / WEIGHTS).exists():
+                self._actor.search.start_from(warmed_up)
+            yield from lines
 
     @contextmanager
     def fine_tuning(self) -> Iterator[SupervisedUpdate]:
@@ -109,10 +113,14 @@ class LocalTrainer:
     def updates_begun(self) -> int:
         return self._learner.updates_begun
 
+    def searching(self) -> AbstractContextManager[None]:
+        return self._actor.search.blending()
+
     def learn(self, updates: Sequence[Update], step: Step, pace: Pace) -> Metrics:
         return self._learner.learn(updates, pace)
 
     def save(self, folder: Path) -> None:
+        self._actor.search.restore()
         save_state(folder, self._actor.parameters, self._learner.optimiser)
 
     def save_weights(self, file: Path) -> None:

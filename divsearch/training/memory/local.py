@@ -17,6 +17,7 @@ def local_usage(work: Workload, limit: int) -> Usage:
     weights = FULL * model.weights * (1 + work.has_reference)
     if train.lora_rank:
         weights = model.value_bytes * model.weights + FULL * work.trained
+    weights += 2 * FULL * work.trained * work.searches_a_blend  # The two ends of the blend.
     memory = Memory.beside(
         weights + work.scorer_bytes, work.trained, model, work.device, work.total
     )
@@ -56,7 +57,7 @@ def _recorded_bytes(work: Workload, memory: Memory) -> int:
     can_record = is_plain_cpu and work.shares_prompt and not work.footprint.tower
     tokens = train.batch_size * (work.prompt_tokens + train.group_size * work.reply_tokens)
     needed = tokens * FULL * work.footprint.products
-    is_kept = can_record and not train.gradient_checkpointing
+    is_kept = can_record and not (train.gradient_checkpointing or work.searches_a_blend)
     return needed if is_kept and needed <= memory.working_bytes // 2 else 0
 
 

@@ -64,6 +64,7 @@ class Workload:
     """The limit on a turn, if a reply is a whole episode."""
     batch_tokens: int | None = None
     shares_prompt: bool = True
+    searches_a_blend: bool = False
     scorers: Sequence[ScorerModel] = ()
     cluster: ClusterOptions | None = None
     verl: Mapping[str, Any] = field(default_factory=dict)
@@ -87,6 +88,7 @@ class Workload:
             turn_tokens=plan.sampling.max_tokens if has_episodes else None,
             batch_tokens=plan.engine.batch_tokens,
             shares_prompt=plan.engine.share_prompt,
+            searches_a_blend=plan.method.search_blend < 1,
             scorers=scorer_models(plan),
             cluster=plan.cluster,
             verl=flatten(plan.record.verl or {}),

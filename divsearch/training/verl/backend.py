@@ -3,7 +3,7 @@
 import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -124,6 +124,9 @@ class VerlBackend:
     @property
     def validation_engine(self) -> Engine:
         return self.engine
+
+    def searching(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def learn(self, updates: Sequence[Update], step: Step, pace: Pace) -> Metrics:
         self._stop_serving()
