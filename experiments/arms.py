@@ -22,7 +22,7 @@ def _spreadsheet(table: Path, **more: Any) -> dict[str, Any]:
 _SLOGANS = HERE.parent / "divsearch" / "authoring" / "examples" / "slogans" / "slogans.csv"
 DATA: dict[str, dict[str, Any]] = {
     "countdown": {"options": {"task.validation_size": 300, "task.test_size": 1200}},
-    "countdown-more": {"task": "countdown", "options": {"task.train_size": 2300}},
+    "countdown-more": {"task": "countdown", "options": {"task.train_size": 2600}},
     "formula": {"options": {"task.validation_size": 120, "task.test_size": 1000}},
     "writing": _spreadsheet(_SLOGANS, options={"task.grading": "none"}),
     "slogans": _spreadsheet(_SLOGANS),
@@ -45,12 +45,10 @@ class Tuning:
     """Every combination is a candidate, and the best by `metric` on validation is tested."""
 
     metric: str
-    early_step: int
+    early_steps: tuple[int, ...]
     """Beside the last."""
     blends: tuple[float, ...]
     temperatures: tuple[float, ...]
-    draws: str = "independent"
-    """On Countdown."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +61,7 @@ class Arm:
     chosen_by: str | None = None
     """Where tuning is slow, the arm whose first seed chooses for this one. It is made first."""
     draws: str = "independent"
-    """In the test."""
+    """In the test, and on Countdown in the tuning too."""
     unseen: Unseen | None = None
     also_measured: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Other settings under which the test's replies are stored, by the suffix of their name."""
@@ -122,34 +120,35 @@ _COUNTDOWN = replace(
 )
 _FORMULA = replace(
     on_smollm("formula", SEEDS),
-    tuning=Tuning("best@16", 32, (1, 0.5), (1, 1.3)),
+    tuning=Tuning("best@16", (32,), (1, 0.5), (1, 1.3)),
     unseen=Unseen("formula", "test", range(500, 1000)),
     draws="stratified",
 )
-_ON_COUNTDOWN = replace(_COUNTDOWN, tuning=Tuning("pass@16", 22, (1, 0.5), (1, 1.3)))
+_ON_COUNTDOWN = replace(_COUNTDOWN, tuning=Tuning("pass@16", (22,), (1, 0.5), (1, 1.3)))
 COUNTDOWN = {
     "countdown-before": _ON_COUNTDOWN,
     "countdown-grpo-tuned": replace(_ON_COUNTDOWN, method="grpo"),
     "countdown-group-vpo-tuned": replace(_ON_COUNTDOWN, method="group-vpo"),
 }
+# The test split's later puzzles are harder than the default split's. The train split is larger, so
+# the puzzles after the 2,000 that a run draws from are not.
 _DISTINCT = replace(
-    _COUNTDOWN, tuning=Tuning("pass@16", 22, (1, 0.5), (0.7, 1), "distinct"), draws="distinct"
+    on_smollm("countdown", SEEDS, "wide"),
+    unseen=Unseen("countdown-more", "train", range(2300, 2600)),
+    draws="distinct",
 )
-_SIDES = {f"countdown-{m or 'before'}-distinct": m for m in (None, "grpo", "group-vpo")}
-DISTINCT_HARDER = {
-    f"{name}-harder": replace(_DISTINCT, method=method, chosen_by=name)
-    for name, method in _SIDES.items()
-}
-# The test split's later puzzles are harder than validation's. The train split is larger, so the
-# puzzles after the 2,000 that a run draws from are not.
-_EASIER = Unseen("countdown-more", "train", range(2000, 2300))
 DISTINCT = {
-    name: replace(_DISTINCT, method=method, chosen_by=name, unseen=_EASIER)
-    for name, method in _SIDES.items()
+    (name := f"distinct-{method}"): replace(
+        _DISTINCT,
+        method=method,
+        tuning=Tuning("pass@16", early_steps, (1, 0.5), (0.4, 0.7)),
+        chosen_by=name,
+    )
+    for method, early_steps in (("grpo", (16, 32)), ("expert-iteration", (32,)))
 }
 UNTUNED = {f"countdown-{method}": replace(_COUNTDOWN, method=method) for method in ("grpo", "mupo")}
 TUNED_MAZE = {
-    f"{method}-tuned-{k}": Arm(method, tuning=Tuning(f"best@{k}", 40, (1, 0.7), (1, 1.2)))
+    f"{method}-tuned-{k}": Arm(method, tuning=Tuning(f"best@{k}", (40,), (1, 0.7), (1, 1.2)))
     for method in ("grpo", "group-vpo")
     for k in (3, 30)
 }
@@ -165,7 +164,7 @@ FORMULA = {
 _ON_WRITING = replace(
     on_smollm("writing", SEEDS),
     warms_up=False,
-    tuning=Tuning("utility@8", 4, (1, 0.5), (0.7, 1)),
+    tuning=Tuning("utility@8", (4,), (1, 0.5), (0.7, 1)),
     also_measured={"ngram": {"embedder.name": "ngram"}},
 )
 WRITING = {
@@ -188,7 +187,7 @@ MAZE_RATES = {
     for rate in (3e-4, 1e-3, 3e-3, None)
 }
 ARMS = EQUAL_ROLLOUTS | EQUAL_TOKENS | ABLATIONS | BEST | HARD | FOG
-APART = COUNTDOWN | DISTINCT | DISTINCT_HARDER | UNTUNED | FORMULA
+APART = COUNTDOWN | DISTINCT | UNTUNED | FORMULA
 """These are made a seed at a time, and not by a sweep."""
 APART |= TUNED_MAZE | WRITING | OWN_DATA | MAZE_RATES
 ARMS |= APART

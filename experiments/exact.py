@@ -1,10 +1,11 @@
-"""A model's pass@k on Countdown, from the probabilities of a puzzle's right answers.
+"""A model's pass@k on Countdown, from the probabilities of a puzzle's answers.
 
 Sampling 16 replies for each of 200 puzzles tells two candidates apart only to about .04, which is
-the size of the gaps between them. This has no sampling noise, and is quicker. It counts only the
-spellings that the warm-up taught, so it is a lower bound, and is used only to choose.
+the size of the gaps between them. This has no such noise, and is quicker. It knows only the
+spellings that the warm-up taught, so it is an estimate, and is used only to choose.
 """
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cache
 from itertools import chain
@@ -14,6 +15,7 @@ import numpy as np
 import torch
 
 from divsearch import Message, Problem, Prompting
+from divsearch.core.arrays import Floats
 from divsearch.core.sampling import Sampling
 from divsearch.evaluation.subjects import Subject
 from divsearch.models.chat import Chat
@@ -22,10 +24,11 @@ from divsearch.models.head import score_tokens
 from divsearch.models.policy import Policy
 from divsearch.models.shared_prompt.forward import shared_reply_logits
 from divsearch.models.source import ModelSource
-from divsearch.models.token_groups import TokenGroup, micro_batches
+from divsearch.models.token_groups import TokenGroup
 from divsearch_tasks.countdown import CountdownTask, random_expression, value_of
 
-BATCH_TOKENS = 1024
+ORDERS = 300
+"""Of drawing a puzzle's answers without replacement, over which pass@k is averaged."""
 
 
 @torch.inference_mode()
@@ -35,38 +38,62 @@ def exact_pass(
     temperatures: Sequence[float],
     problems: Sequence[Problem],
     ks: Sequence[int],
+    draws: str = "independent",
 ) -> Mapping[float, Mapping[str, float]]:
     """By temperature, and then by metric."""
     subject = Subject.named(str(model))
     source = ModelSource.open(str(subject.model))
     source = source.blended(subject.run, blend) if subject.run else source
     policy = Policy.of(source.load(torch.float32), Placement.choose("cpu", "float32"))
-    groups = [_right_replies(source.chat, problem) for problem in problems]
     assert policy.head
-    found: dict[float, list[float]] = {temperature: [] for temperature in temperatures}
-    for batch in micro_batches(groups, BATCH_TOKENS, shared=True):
-        replies = [reply for group in batch for reply in group.replies]
+    found: dict[float, list[Floats]] = {temperature: [] for temperature in temperatures}
+    for problem in problems:
+        written = sorted({form.format(*problem.data["numbers"]) for form in _forms()})
+        if draws == "independent":
+            written = [each for each in written if value_of(each) == problem.data["target"]]
+        whole = source.chat.encode_replies(written)
+        replies = whole if draws == "independent" else _until_told_apart(whole)
         with policy.head.bypassed():
-            states_UH, rows_T = shared_reply_logits(policy.model, batch, policy.placement.device)
-        for temperature, chances in found.items():
-            targets_T = np.array(list(chain(*replies)))
+            group = TokenGroup(_prompt(source.chat, problem), replies)
+            states_UH, rows_T = shared_reply_logits(policy.model, [group], policy.placement.device)
+        targets_T, lengths = np.array(list(chain(*replies))), list(map(len, replies))
+        for temperature, passes in found.items():
             own_T, _ = score_tokens(policy.head, states_UH, rows_T, targets_T, temperature, False)
-            chances += [each.sum().exp().item() for each in own_T.split(list(map(len, replies)))]
-    firsts_P = np.cumsum([0, *(len(group.replies) for group in groups[:-1])])
+            chances_N = np.exp([each.sum().item() for each in own_T.split(lengths)])
+            if draws == "independent":
+                passes.append(1 - (1 - chances_N.sum()) ** np.array(ks))
+            else:
+                passes.append(_distinct_pass(problem, written, chances_N, ks))
     return {
-        temperature: {
-            f"pass@{k}": float(1 - ((1 - np.add.reduceat(chances, firsts_P)) ** k).mean())
-            for k in ks
-        }
-        for temperature, chances in found.items()
+        temperature: {f"pass@{k}": float(own) for k, own in zip(ks, np.mean(rows, 0), strict=True)}
+        for temperature, rows in found.items()
     }
 
 
-def _right_replies(chat: Chat, problem: Problem) -> TokenGroup:
+def _prompt(chat: Chat, problem: Problem) -> Sequence[int]:
     asked = Message("user", CountdownTask().prompt(problem, Prompting()))
-    written = {form.format(*problem.data["numbers"]) for form in _forms()}
-    right = sorted(each for each in written if value_of(each) == problem.data["target"])
-    return TokenGroup(chat.encode_prompts([[asked]], Sampling())[0], chat.encode_replies(right))
+    return chat.encode_prompts([[asked]], Sampling())[0]
+
+
+def _until_told_apart(replies: Sequence[Sequence[int]]) -> list[Sequence[int]]:
+    """The rest of each is all but certain, and would be most of the work."""
+    shared = Counter(tuple(reply[:end]) for reply in replies for end in range(len(reply) + 1))
+    return [
+        reply[: next(end for end in range(len(reply) + 1) if shared[tuple(reply[:end])] == 1)]
+        for reply in replies
+    ]
+
+
+def _distinct_pass(
+    problem: Problem, written: Sequence[str], chances_N: Floats, ks: Sequence[int]
+) -> Floats:
+    """Sorting by log-probability plus Gumbel noise draws without replacement."""
+    parsed = [CountdownTask().canonical(problem, each) or "" for each in written]
+    answers_A, places_N = np.unique(parsed, return_inverse=True)
+    is_right_A = np.array([value_of(each) == problem.data["target"] for each in answers_A])
+    noise_OA = np.random.default_rng(0).gumbel(size=(ORDERS, len(answers_A)))
+    orders_OA = np.argsort(-np.log(np.bincount(places_N, chances_N)) - noise_OA, axis=1)
+    return np.array([is_right_A[orders_OA[:, :k]].any(axis=1).mean() for k in ks])
 
 
 @cache

@@ -28,7 +28,6 @@ from experiments.arms import (
     COUNTDOWN,
     COUNTDOWN_LABELS,
     DISTINCT,
-    DISTINCT_HARDER,
     EQUAL_ROLLOUTS,
     EQUAL_TOKENS,
     FOG,
@@ -76,7 +75,7 @@ Row = Sequence[str | Lead]
 
 def current_page(page: Path) -> str:
     on_mazes = (tuned_maze, rates, levels, leads, tokens, ablations, best, hard, fog)
-    on_countdown = (pretrained, countdown, distinct, distinct_harder, untuned)
+    on_countdown = (pretrained, countdown, distinct, untuned)
     on_others = (formula, writing, spreadsheets)
     tables = {maker.__name__: maker for maker in (*on_mazes, *on_countdown, *on_others)}
     text = page.read_text(encoding="utf-8")
@@ -204,13 +203,8 @@ def countdown() -> str:
 
 
 def distinct() -> str:
-    before, grpo, ours = DISTINCT
-    return _study(DISTINCT, [(ours, grpo), (ours, before)], PASSES[1:])
-
-
-def distinct_harder() -> str:
-    before, grpo, ours = DISTINCT_HARDER
-    return _study(DISTINCT_HARDER, [(ours, grpo), (ours, before)], PASSES[1:])
+    grpo, ours = DISTINCT
+    return _study(DISTINCT, [(ours, grpo)], PASSES[1:])
 
 
 def untuned() -> str:

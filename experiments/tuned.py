@@ -1,7 +1,6 @@
 """One seed of an arm: train it, choose among its candidates on validation, and test the choice."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from experiments.arms import DATA, Arm, Tuning
 from experiments.exact import exact_pass
 from experiments.stored import Stored, keep
 
-CHOOSING_PUZZLES, CHOOSING_DISTINCT = 200, 150
+CHOOSING_PUZZLES = {"independent": 200, "distinct": 100}
 
 
 def data_folder(name: str) -> Path:
@@ -52,8 +51,8 @@ def make(name: str, arm: Arm, seed: int, data: Path, start: str | Path | None) -
     else:
         vary = {"temperature": tuning.temperatures}
         vary |= {"blend": tuning.blends} if arm.method else {}
-        steps = (f"{model}@{tuning.early_step}", model) if arm.method else (model,)
-        result = divsearch.evaluate(*steps, vary=vary, choose=tuning.metric, **flags)
+        early = [f"{model}@{step}" for step in tuning.early_steps if arm.method]
+        result = divsearch.evaluate(*early, model, vary=vary, choose=tuning.metric, **flags)
     history = RunFolder(model).history()[: result["run"]["steps"]] if arm.method else []
     for suffix, settings in arm.also_measured.items():
         keep(f"{name}-{suffix}", seed, tested(result["choice"], settings), history)
@@ -63,7 +62,8 @@ def make(name: str, arm: Arm, seed: int, data: Path, start: str | Path | None) -
 def trained(arm: Arm, seed: int, data: Path, start: str | Path | None) -> Path:
     """Arms that differ only in how they are tuned or tested share a run."""
     own = "".join(f"-{key}={Path(str(value)).name}" for key, value in arm.options.items())
-    out, options = Path("runs", f"{arm.task}-{arm.method}{own}-s{seed}"), dict(arm.options)
+    setting = "-".join(dict.fromkeys([arm.task, Path(arm.recipe or arm.task).stem]))
+    out, options = Path("runs", f"{setting}-{arm.method}{own}-s{seed}"), dict(arm.options)
     if not start:
         options |= {"warmup.seed": seed, "train.validate_every": 0, "train.snapshot_every": 20}
     flags: dict[str, Any] = {"data": data, "model": start, "recipe": arm.recipe, "seed": seed}
@@ -73,38 +73,28 @@ def trained(arm: Arm, seed: int, data: Path, start: str | Path | None) -> Path:
 
 
 def exact_validation(
-    model: str | Path, data: Path, blend: float = 1, temperatures: Sequence[float] = (1,)
+    model: str | Path,
+    data: Path,
+    blend: float = 1,
+    temperatures: Sequence[float] = (1,),
+    draws: str = "independent",
 ) -> Mapping[float, Mapping[str, float]]:
     """On Countdown: by temperature, and then by metric."""
-    problems = DataFolder.open(data).problems("validation", CountdownTask())[:CHOOSING_PUZZLES]
-    return exact_pass(model, blend, temperatures, problems, (1, 16))
-
-
-def _distinct_validation(
-    model: str | Path, data: Path, blend: float, temperatures: Sequence[float], arm: Arm
-) -> Mapping[float, Mapping[str, float]]:
-    flags: dict[str, Any] = {"data": data, "recipe": arm.recipe, "limit": CHOOSING_DISTINCT}
-    found = {}
-    for temperature in temperatures:
-        options = {"eval.blend": blend, "sampling.temperature": temperature}
-        result = divsearch.evaluate(
-            model, split="validation", options=options | {"sampling.draws": "distinct"}, **flags
-        )
-        found[temperature] = {"pass@16": result["metrics"]["pass@16"]["value"]}
-    return found
+    problems = DataFolder.open(data).problems("validation", CountdownTask())
+    problems = problems[: CHOOSING_PUZZLES[draws]]
+    return exact_pass(model, blend, temperatures, problems, (1, 16), draws)
 
 
 def _countdown_choice(model: Path, arm: Arm, tuning: Tuning, data: Path) -> dict[str, Any]:
     """In the form of a result's `choice`."""
-    is_run, is_exact = bool(arm.method), tuning.draws == "independent"
-    measured = exact_validation if is_exact else partial(_distinct_validation, arm=arm)
+    is_run = bool(arm.method)
     last = len(RunFolder(model).history()) if is_run else None
     tried: list[dict[str, Any]] = []
-    for step in (tuning.early_step, last) if is_run else (None,):
+    for step in (*tuning.early_steps, last) if is_run else (None,):
         for blend in tuning.blends if is_run else (1,):
             named = f"{model}@{step}" if step else model
             of_run = {"step": step, "eval.blend": blend} if is_run else {}
-            found = measured(named, data, blend, tuning.temperatures)
+            found = exact_validation(named, data, blend, tuning.temperatures, arm.draws)
             tried += [
                 {"settings": of_run | {"sampling.temperature": temperature}, "metrics": metrics}
                 for temperature, metrics in found.items()
