@@ -109,7 +109,9 @@ def test_the_fewest_survivors_are_still_served(method, groups, survivors):
     rewards[:survivors] = np.linspace(0, 1, survivors)[:, None, None]
     found = public_advantages(method, groups[0], rewards=rewards)
     assert not found[survivors:].any()
-    assert found[0] < 0 < found[survivors - 1] if survivors > 1 else not found.any()
+    loser = 0 if method.name == "expert-iteration" else -1  # It only imitates.
+    signs = np.sign([found[0], found[survivors - 1]]).tolist()
+    assert signs == [loser, 1] if survivors > 1 else not found.any()
 
 
 def test_groups_with_different_numbers_of_components_share_a_batch(method, groups):
@@ -133,5 +135,5 @@ def test_of_equal_rollouts_the_penalised_one_loses_and_by_a_bounded_amount(metho
         (found,) = estimate.advantages
         assert -SIZE < found[0] == found.min() <= 0 <= found[1:].min()
         # The best of a subset is the same with or without one bad rollout.
-        assert (found[0] < 0) == (method.name != "max-at-k")
+        assert (found[0] < found[1:].min()) == (method.name != "max-at-k")
         assert np.isfinite(list(estimate.diagnostics.values())).all()

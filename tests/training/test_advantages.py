@@ -43,7 +43,8 @@ from divsearch.estimators import divsearch_estimators
 for method in divsearch_estimators():
     texts = [f"way {i // 3}" for i in range(9)]
     found = divsearch.advantages(method.name, [1, 0, 0] * 3, texts=texts, problem_id=7)
-    assert found[0] > 0 > found[1], method.name
+    assert found[0] > 0 >= found[1], method.name
+    assert (found[1] == 0) == (method.name == "expert-iteration"), method.name
 assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
