@@ -19,7 +19,9 @@ METHODS = [estimator.name for estimator in divsearch_estimators()]
 MOSTLY_EQUAL = {"train.group_size": 2, "sampling.max_tokens": 1}
 
 
-def embedder_for(method):
+def options_for(method):
+    if method == "expert-iteration":  # So that the logged replies are the trained model's.
+        return {"method.blend": 1}
     return {"embedder.name": "length"} if method == "mupo" else {}
 
 
@@ -39,18 +41,19 @@ def handed(monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize(("method", "loss"), list(zip(METHODS, cycle(["ppo", "dapo", "gspo"]))))
 def test_every_method_and_every_loss_take_several_updates(train, method, loss):
-    options = {"train.updates": 3, "train.entropy_bonus": 0.01} | embedder_for(method)
+    options = {"train.updates": 3, "train.entropy_bonus": 0.01} | options_for(method)
     metrics = train(method, options, loss=loss, steps=1)["metrics"]
     assert metrics["no_signal"] < 1
     assert metrics["grad_norm"] > 0 and metrics["sampler_gap"] < 1e-4
-    assert 0 < metrics["clipped"] < 1
+    # With no negative advantage, only the upper clip can bind.
+    assert (metrics["clipped"] > 0 or method == "expert-iteration") and metrics["clipped"] < 1
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("loss", ["ppo", "dapo", "gspo"])
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_raises_its_objective_under_every_loss(train, method, loss):
-    options = {"train.updates": 3, "train.lr": 5e-3} | embedder_for(method)
+    options = {"train.updates": 3, "train.lr": 5e-3} | options_for(method)
     if method == "maxrl":  # Every reply here is overlong, and a negative mean has no logarithm.
         options["train.overlong_tokens"] = 0
     lines = history(train(method, options, loss=loss, steps=20)["path"])
