@@ -135,5 +135,6 @@ def test_of_equal_rollouts_the_penalised_one_loses_and_by_a_bounded_amount(metho
         (found,) = estimate.advantages
         assert -SIZE < found[0] == found.min() <= 0 <= found[1:].min()
         # The best of a subset is the same with or without one bad rollout.
+        assert (found[0] < 0) == (method.name not in ("max-at-k", "expert-iteration"))
         assert (found[0] < found[1:].min()) == (method.name != "max-at-k")
         assert np.isfinite(list(estimate.diagnostics.values())).all()
